@@ -1,0 +1,35 @@
+# uv finds or fetches the Python of .python-version. Where it is missing, it goes into .uv.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+BIN := .venv/bin
+INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+
+.PHONY: demo test lint benchmark constraints
+
+demo: .venv/installed
+	$(BIN)/flimctl demo
+
+test: .venv/installed
+	$(BIN)/pytest --numprocesses 2
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(INSTALL) --group peers
+	$(BIN)/python -m benchmarks
+
+constraints: | $(UV)
+	$(UV) pip compile --quiet --upgrade --universal --python-version 3.14 --no-header --no-annotate \
+		pyproject.toml --group dev --group peers --output-file constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt .python-version | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(INSTALL) --editable . --group dev
+	touch $@
+
+.uv/bin/uv:
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv

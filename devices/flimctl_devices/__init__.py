@@ -1,0 +1,1 @@
+"""Devices that ship with flimctl."""

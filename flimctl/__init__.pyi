@@ -1,0 +1,15 @@
+from .analysis.apply import analyze as analyze
+from .errors import AnalysisError as AnalysisError
+from .errors import FlimctlError as FlimctlError
+from .errors import FlimctlWarning as FlimctlWarning
+from .errors import InputError as InputError
+from .io.read import read as read
+from .model.calibration import Calibration as Calibration
+from .model.decays import Decays as Decays
+from .model.noise import Analog as Analog
+from .model.noise import Binomial as Binomial
+from .model.noise import Poisson as Poisson
+from .model.response import GateResponse as GateResponse
+from .model.response import GaussianResponse as GaussianResponse
+from .model.response import MeasuredResponse as MeasuredResponse
+from .model.status import Status as Status

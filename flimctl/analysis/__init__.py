@@ -1,0 +1,1 @@
+"""Finding analysis plugins and applying them, offline and live."""

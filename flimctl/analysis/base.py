@@ -1,0 +1,31 @@
+"""What an analysis plugin is."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import xarray as xr
+from pydantic import BaseModel, ConfigDict
+
+from flimctl.model.decays import Decays
+
+
+class Analysis(BaseModel):
+    """Turns decays into maps. A subclass's typed fields are its settings.
+
+    `analyze` gets one whole image at a time, in memory. The framework loops over ``time``, ``z``,
+    ``channel`` and ``position``, and records where the result came from.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", arbitrary_types_allowed=True, use_attribute_docstrings=True
+    )
+
+    whole_dims: ClassVar[tuple[str, ...]] = ()
+    """Dimensions that `analyze` wants whole, besides ``y``, ``x`` and ``delay``."""
+
+    @abstractmethod
+    def analyze(self, data: Decays) -> xr.Dataset:
+        """Return maps of one image. Text in ``attrs["warning"]`` is shown to the user."""
+
+    def warm_up(self) -> None:
+        """Load or compile whatever would delay the first image of a live run."""

@@ -1,0 +1,1 @@
+"""The one solver, and estimating a response from the data."""

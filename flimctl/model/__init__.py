@@ -1,0 +1,1 @@
+"""The data types that every source produces and every analysis takes."""

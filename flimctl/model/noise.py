@@ -1,0 +1,46 @@
+"""How recorded counts scatter around the expected photons."""
+
+from dataclasses import dataclass
+
+from flimctl.errors import InputError
+from flimctl.model.maps import Map, check_map
+
+
+@dataclass(frozen=True)
+class Poisson:
+    """Photon counting with no pile-up."""
+
+
+@dataclass(frozen=True)
+class Binomial:
+    """A SPAD that sums `frames` binary frames: 255 for 8 bits, 510 for 9.
+
+    With μ expected photons the record is Binomial(frames, 1 − exp(−μ/frames)).
+    """
+
+    frames: Map
+
+    def __post_init__(self) -> None:
+        check_map("frames", self.frames, positive=True)
+
+
+@dataclass(frozen=True)
+class Analog:
+    """An intensified camera: the record is offset + gain × photons, plus Gaussian read noise.
+
+    `offset` and `read_noise` (a standard deviation) are in the camera's units; `gain` is units per photon.
+    """
+
+    offset: Map
+    gain: float
+    read_noise: Map
+
+    def __post_init__(self) -> None:
+        check_map("offset", self.offset)
+        check_map("read_noise", self.read_noise)
+        if not isinstance(self.gain, int | float):
+            raise InputError("gain must be one number: the camera's units per photon.")
+        check_map("gain", self.gain, positive=True)
+
+
+type Noise = Poisson | Binomial | Analog

@@ -1,0 +1,49 @@
+"""Adding up pixels without overflow."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+
+def pool_sum(array: xr.DataArray, factors: Mapping[Hashable, int]) -> xr.DataArray:
+    """Sum blocks of `factors` along the named dimensions. Blocks at the far edges may be smaller."""
+    factors = {dim: factor for dim, factor in factors.items() if dim in array.dims}
+    data = array.data
+    dtype = _sum_dtype(array.dtype, int(np.prod(list(factors.values()))))
+    if isinstance(data, np.ndarray):
+        data = _pool(data, [factors.get(dim, 1) for dim in array.dims], dtype)
+    else:
+        data = data.rechunk({array.get_axis_num(dim): -1 for dim in factors})
+        steps = [factors.get(dim, 1) for dim in array.dims]
+        chunks = [
+            [-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)
+        ]
+        data = data.map_blocks(_pool, steps, dtype, chunks=tuple(map(tuple, chunks)), dtype=dtype)
+    coords = {name: coord for name, coord in array.coords.items() if not set(coord.dims) & set(factors)}
+    for dim, factor in factors.items():
+        if dim in array.coords and array[dim].dtype.kind in "uif":
+            coords[dim] = array[dim].coarsen({dim: factor}, boundary="pad").reduce(np.nanmean)
+    return xr.DataArray(data, dims=array.dims, coords=coords, attrs=array.attrs, name=array.name)
+
+
+def _sum_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    if dtype.kind == "u" and dtype.itemsize < 8:
+        return np.promote_types(dtype, np.min_scalar_type(min(np.iinfo(dtype).max * terms, 2**64 - 1)))
+    return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
+
+
+def _pool(data: NDArray[Any], steps: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    shape = [-(-size // step) for size, step in zip(data.shape, steps, strict=True)]
+    if all(step == 1 or size == 1 for size, step in zip(shape, steps, strict=True)):
+        whole = tuple(axis for axis, step in enumerate(steps) if step > 1)
+        return np.asarray(data.sum(whole, dtype=dtype, keepdims=True))
+    # One strided add for each place in a block needs no temporary the size of the input.
+    total = np.zeros(shape, dtype)
+    for offsets in np.ndindex(*np.minimum(steps, data.shape)):
+        part = data[tuple(slice(offset, None, step) for offset, step in zip(offsets, steps, strict=True))]
+        target = total[tuple(slice(size) for size in part.shape)]
+        np.add(target, part, out=target, casting="unsafe")
+    return total

@@ -1,0 +1,1 @@
+"""The one forward model: decay convolved with response, pile-up, precision bounds."""

@@ -1,0 +1,1 @@
+"""Instrument profiles that ship with flimctl, one TOML file each."""
