@@ -7,6 +7,7 @@ from flimctl.model.decays import Decays
 from flimctl.model.noise import Analog, Binomial, Poisson
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse
 from flimctl.model.status import Status
+from flimctl.physics.curves import expected_counts
 
 __all__ = [
     "Analog",
@@ -21,4 +22,5 @@ __all__ = [
     "MeasuredResponse",
     "Poisson",
     "Status",
+    "expected_counts",
 ]

@@ -1,0 +1,115 @@
+"""The forward model as arrays."""
+
+from collections.abc import Hashable
+from dataclasses import fields
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from flimctl.model.delay import Kind
+from flimctl.model.maps import Map, check_map, flatten_map
+from flimctl.model.response import GateResponse, Response
+from flimctl.physics.convolution import BY_GATE, GateTerms, Shape, convolve, sample_gate, sample_table
+from flimctl.physics.grid import Grid
+from flimctl.physics.instrument import Instrument
+from flimctl.vector.compiling import in_threads, kernel
+from flimctl.vector.lanes import LANES, registers, rows_at, scratch
+from flimctl.vector.loading import load_map, store_map
+
+
+def expected_counts(
+    delay_ns: ArrayLike, *, period_ns: float, response: Response, tau_ns: Map, kind: Kind | None = None
+) -> xr.DataArray:
+    """Return the share of one pulse's photons that falls in each gate or bin, before pile-up.
+
+    The decay is exp(−s/τ), with the light left from earlier pulses, convolved with the response.
+
+    Parameters
+    ----------
+    delay_ns
+        Gate positions, or the left edges of TCSPC bins.
+    period_ns
+        Time between laser pulses.
+    response
+        A response with no `None` left in it.
+    tau_ns
+        One lifetime, or a map of them.
+    kind
+        Needed only for gates with a `MeasuredResponse`.
+
+    Returns
+    -------
+    xarray.DataArray
+        float32, with ``delay`` and then the dimensions of `tau_ns` and of the response's maps.
+    """
+    check_map("tau_ns", tau_ns, positive=True)
+    delays_ns = np.asarray(delay_ns, np.float64)
+    sizes = map_sizes(tau_ns, *(getattr(response, item.name) for item in fields(response)))
+    kind = kind or ("gated" if isinstance(response, GateResponse) else "tcspc")
+    instrument = Instrument(delays_ns, period_ns, kind, response, sizes)
+    (signal,) = evaluate(instrument, flatten_map(tau_ns, sizes), int(np.prod(list(sizes.values()))))
+    return xr.DataArray(
+        signal.reshape(-1, *sizes.values()),
+        dims=("delay", *sizes),
+        coords={"delay": delays_ns},
+        attrs={"units": "1"},
+    )
+
+
+def map_sizes(*maps: object) -> dict[Hashable, int]:
+    """Return the dimensions, but for ``delay``, that these maps broadcast to."""
+    arrays = (value for value in maps if isinstance(value, xr.DataArray))
+    return {dim: size for array in arrays for dim, size in array.sizes.items() if dim != "delay"}
+
+
+def evaluate(
+    instrument: Instrument, tau_ns: NDArray[np.float32], pixels: int, terms: int = 1
+) -> NDArray[np.float32]:
+    """Return (terms, delay, pixels): the signal, then its derivatives by ln τ, gate width and t0."""
+    grid = instrument.grid
+    curves = np.empty((terms, grid.sample_row.size, pixels), np.float32)
+    gate = (0, 0) if terms > BY_GATE else ()
+
+    def work(start: int, stop: int) -> None:
+        memory = scratch(10 * grid.rows)
+        shape = instrument.shape(start, stop)
+        _evaluate(
+            grid, shape, instrument.width_ns, instrument.t0_ns, tau_ns, gate, start, stop, memory, curves
+        )
+
+    in_threads(work, pixels, 1024 if instrument.has_pixel_tables else 16384)
+    return curves
+
+
+@kernel
+def _evaluate(
+    grid: Grid,
+    shape: Shape,
+    width_map_ns: NDArray[np.float32],
+    t0_map_ns: NDArray[np.float32],
+    tau_map_ns: NDArray[np.float32],
+    gate: GateTerms,
+    start: int,
+    stop: int,
+    memory: NDArray[np.float32],
+    curves: NDArray[np.float32],
+) -> None:
+    response = rows_at(memory.ctypes.data)
+    curve = response + 6 * grid.rows
+    lane_number = registers()
+    for lane in range(LANES):
+        lane_number[0, lane] = lane
+    for pixel in range(start, stop, LANES):
+        width_ns, t0_ns = load_map(width_map_ns, pixel), load_map(t0_map_ns, pixel)
+        # 0 where the gate is known, and NaN where it is not.
+        unknown = (width_ns + t0_ns) * 0.0
+        if shape.order:
+            first, end = sample_gate(grid, shape.order, width_ns, t0_ns, unknown == 0.0, gate, response)
+        else:
+            first, end = sample_table(shape, pixel - start, lane_number, response)
+        convolve(grid, response, first, end, 1.0 / load_map(tau_map_ns, pixel), gate, curve)
+        for term in range(len(curves)):
+            for sample in range(grid.sample_row.size):
+                value = curve[grid.sample_row[sample] * (BY_GATE + len(gate)) + term]
+                store_map(curves[term, sample], pixel, value + unknown)

@@ -1,0 +1,1 @@
+"""Compiled arithmetic on several pixels at once. Nothing here knows about FLIM."""
