@@ -6,6 +6,7 @@ from .errors import InputError as InputError
 from .io.read import read as read
 from .model.calibration import Calibration as Calibration
 from .model.decays import Decays as Decays
+from .model.devices import DeviceError as DeviceError
 from .model.noise import Analog as Analog
 from .model.noise import Binomial as Binomial
 from .model.noise import Poisson as Poisson
@@ -13,3 +14,5 @@ from .model.response import GateResponse as GateResponse
 from .model.response import GaussianResponse as GaussianResponse
 from .model.response import MeasuredResponse as MeasuredResponse
 from .model.status import Status as Status
+from .session import Session as Session
+from .store.catalog import open_store as open_store

@@ -1,0 +1,151 @@
+"""Analyses that follow acquisitions, and finding or making their results."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+from event_model import DocumentRouter, RunRouter
+
+from flimctl.analysis.base import Analysis
+from flimctl.analysis.blocks import Blocks
+from flimctl.analysis.discovery import AnalysisLike, configure, identity, installed_analyses
+from flimctl.analysis.lane import Lane, OnMaps, recipe
+from flimctl.errors import InputError, suggest
+from flimctl.store.arrays import path_of
+from flimctl.store.catalog import Store
+from flimctl.store.layout import Layout
+from flimctl.store.reading import locate
+from flimctl.store.results import find_result
+from flimctl.store.sweeps import Sweeps, camera_in
+
+logger = logging.getLogger(__name__)
+
+
+class Analyses:
+    """The subscriptions of one store. Call it with each document, once that is stored."""
+
+    def __init__(self, store: Store, timeout_s: float) -> None:
+        self._store = store
+        self._timeout_s = timeout_s
+        self._subscribed: dict[str, Lane] = {}
+        self._router = RunRouter([lambda name, start: ([_Follower(self._subscribed)], [])])
+
+    def __call__(self, name: str, document: Any) -> None:
+        try:
+            self._router(name, document)
+        except Exception:
+            logger.exception("Live analysis could not follow the run, which goes on without it.")
+
+    def subscribe(self, analysis: Analysis, label: str | None, on_maps: OnMaps | None) -> Lane:
+        """Start a worker that follows every run from now on."""
+        label = label or identity(type(analysis))[0]
+        if label in self._subscribed:
+            raise InputError(f"{label!r} is already subscribed. Unsubscribe it, or give this one a label=.")
+        lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label, on_maps=on_maps)
+        self._subscribed[label] = lane
+        return lane
+
+    def unsubscribe(self, label: str) -> None:
+        """Finish what a subscription has been offered, and end its worker."""
+        if label not in self._subscribed:
+            raise InputError(f"{label!r} is not subscribed. {suggest(label, self._subscribed)}")
+        _finish(self._subscribed.pop(label))
+
+    def results(self, run: Any, wanted: AnalysisLike, settings: Mapping[str, object]) -> xr.Dataset:
+        """Return the maps of `run`: from a subscription, from the store, or newly made."""
+        uid = run.metadata["start"]["uid"]
+        label = wanted if isinstance(wanted, str) and not settings else None
+        if label in self._subscribed:
+            analysis = self._subscribed[label].analysis
+        elif label and (maps := self._stored(run, label=label)) is not None:
+            return maps
+        elif isinstance(wanted, str) and wanted in self._subscribed and wanted not in installed_analyses():
+            analysis = configure(self._subscribed[wanted].analysis, **settings)
+        else:
+            analysis = configure(wanted, **settings)
+        for lane in list(self._subscribed.values()):
+            alike = type(lane.analysis) is type(analysis) and recipe(lane.analysis) == recipe(analysis)
+            if alike and (maps := lane.wait(uid)) is not None:
+                return maps
+        # A class from a script has no version, so its stored results may come from other code.
+        versioned = identity(type(analysis))[1] != "unknown"
+        if versioned and (maps := self._stored(run, recipe=recipe(analysis))) is not None:
+            return maps
+        return self._computed(run, analysis, label if label in self._subscribed else None)
+
+    def _stored(self, run: Any, **wanted: object) -> xr.Dataset | None:
+        found = find_result(self._store, derived_from=run.metadata["start"]["uid"], **wanted)
+        if found is None:
+            return None
+        _, layout = locate(run)
+        if found["sweeps"] != layout.rows:
+            return None
+        maps = Blocks(layout, found["whole_dims"]).assemble(
+            self._store.folder.results / found["uid"], layout.rows
+        )
+        return maps.assign_attrs(warning=found["warning"]) if found["warning"] else maps
+
+    def _computed(self, run: Any, analysis: Analysis, label: str | None) -> xr.Dataset:
+        sweeps, layout = locate(run)
+        lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label)
+        lane.offer(sweeps, layout, ended=True)
+        _finish(lane)
+        maps = lane.wait(sweeps.uid)
+        assert maps is not None
+        return maps
+
+    def finish(self) -> None:
+        """Complete every pending result."""
+        for lane in self._subscribed.values():
+            lane.finish()
+
+    def cancel(self) -> None:
+        """End every worker."""
+        while self._subscribed:
+            self._subscribed.popitem()[1].cancel()
+
+
+def _finish(lane: Lane) -> None:
+    try:
+        lane.finish()
+    finally:
+        lane.cancel()
+
+
+class _Follower(DocumentRouter):
+    """Learns from one run's documents where its sweeps are, and offers them to the lanes."""
+
+    def __init__(self, lanes: Mapping[str, Lane]) -> None:
+        super().__init__()
+        self._lanes = lanes
+        self._descriptors: dict[str, Any] = {}
+        self._uris: dict[str, str] = {}
+        self._sweeps: Sweeps | None = None
+
+    def start(self, doc: Any) -> None:
+        self._uid = doc["uid"]
+        self._layout = Layout(doc)
+
+    def descriptor(self, doc: Any) -> None:
+        if doc["name"] == "primary":
+            self._descriptors[doc["uid"]] = doc
+
+    def stream_resource(self, doc: Any) -> None:
+        self._uris[doc["data_key"]] = doc["uri"]
+
+    def event(self, doc: Any) -> Any:
+        descriptor = self._descriptors.get(doc["descriptor"])
+        if descriptor and (camera := camera_in(descriptor)):
+            path = path_of(self._uris[f"{camera}_counts"])
+            self._sweeps = self._sweeps or Sweeps.of(self._uid, descriptor, camera, path)
+            self._layout.add(doc["data"][f"{camera}_started"], doc["data"])
+            self._offer(ended=False)
+
+    def stop(self, doc: Any) -> None:
+        self._offer(ended=True)
+
+    def _offer(self, *, ended: bool) -> None:
+        if self._sweeps:
+            for lane in list(self._lanes.values()):
+                lane.offer(self._sweeps, self._layout, ended=ended)

@@ -1,0 +1,99 @@
+"""Sweeps that follow one another with no gap, while earlier ones are being stored."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from flimctl.hardware.laser import LaserBase
+from flimctl.model.devices import DeviceError
+
+# Exposing stops, and the laser with it, when this many sweeps are waiting to be stored.
+_MAX_WAITING = 3
+
+
+class Exposure(NamedTuple):
+    """A finished sweep. Its times are in seconds since the epoch."""
+
+    counts: NDArray[Any]
+    started: float
+    ended: float
+
+
+class Burst:
+    """Exposes up to `sweeps` sweeps in a thread. An armed laser is lit for just that long.
+
+    Attributes
+    ----------
+    waiting
+        The sweeps that have begun and that nobody has taken yet. Each ends as None if it is cancelled.
+        A sweep is listed before the one ahead of it ends, so an empty list means that the burst is over.
+    """
+
+    def __init__(
+        self, expose: Callable[[threading.Event], NDArray[Any]], laser: LaserBase, sweeps: int
+    ) -> None:
+        self._expose = expose
+        self._laser = laser
+        self._cancelled = threading.Event()
+        self.waiting: deque[Future[Exposure | None]] = deque([Future()])
+        # Not in the thread, where switching on could overtake a pause.
+        self._lit = laser.armed and not laser.emission.get()
+        if self._lit:
+            laser.emission.switch(True)
+        self.dark = not laser.emission.get()
+        self._thread = threading.Thread(
+            target=self._run, args=(self.waiting[0], sweeps), name="Exposing", daemon=True
+        )
+        self._thread.start()
+
+    def _run(self, current: Future[Exposure | None], sweeps: int) -> None:
+        try:
+            while True:
+                exposure = self._one_sweep()
+                sweeps -= 1
+                if exposure is None or sweeps <= 0 or len(self.waiting) >= _MAX_WAITING:
+                    break
+                following: Future[Exposure | None] = Future()
+                self.waiting.append(following)
+                current.set_result(exposure)
+                current = following
+            self._darken()
+            current.set_result(exposure)
+        except Exception as error:
+            try:
+                self._darken()
+            finally:
+                current.set_exception(error)
+
+    def _one_sweep(self) -> Exposure | None:
+        started = time.time()
+        counts = self._expose(self._cancelled)
+        ended = time.time()
+        went_dark = self._lit and not self._laser.emission.get()
+        if self._cancelled.is_set() or (went_dark and not self._laser.armed):
+            return None
+        if went_dark:
+            raise DeviceError(f"{self._laser.name} went dark during the sweep. Check its interlock.")
+        return Exposure(counts, started, ended)
+
+    def _darken(self) -> None:
+        # Only once: a thread that was given up on must not darken a later burst.
+        lit, self._lit = self._lit, False
+        if lit:
+            self._laser.emission.switch(False)
+
+    def cancel(self) -> None:
+        """Switch the light off, and drop every sweep that has not been taken."""
+        self._cancelled.set()
+        self.waiting.clear()
+        self._darken()
+
+    def join(self, timeout_s: float) -> None:
+        """Wait until the camera is free."""
+        self._thread.join(timeout_s)
+        self.waiting.clear()

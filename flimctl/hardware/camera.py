@@ -1,0 +1,236 @@
+"""A gated camera that streams its sweeps to Zarr."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from ophyd import Component, Signal
+from ophyd.utils.epics_pvs import data_type
+from pydantic import PositiveFloat
+
+from flimctl.errors import InputError
+from flimctl.hardware.burst import Burst
+from flimctl.hardware.instrument import Instrument
+from flimctl.hardware.laser import LaserBase
+from flimctl.hardware.status import Task, finished
+from flimctl.hardware.stream import ZarrStream
+from flimctl.model.devices import DeviceError, Sweep
+
+logger = logging.getLogger(__name__)
+
+MAX_SWEEP_BYTES = 2_000_000_000
+
+
+class CameraBase(Instrument):
+    """A `GatedCamera`. A driver supplies `shape`, `frames` and `expose`, and overrides the limits below.
+
+    A trigger lights the laser for the sweep if the plan has staged it, as ``count([camera, laser])`` does.
+    """
+
+    class Settings(Instrument.Settings):
+        laser: LaserBase
+        pixel_um: PositiveFloat | None = None
+
+    delay_step_ns = 0.001
+    """Gates lie on multiples of this."""
+    exposure_limits_s = (1e-6, 3600.0)
+    gate_order = 6.0
+    """The order of the super-Gaussian that describes the gate."""
+
+    started = Component(Signal, kind="normal")
+    """When the latest stored sweep began, in seconds since the epoch."""
+    ended = Component(Signal, kind="normal")
+    """When its last gate closed."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sweep = Sweep(tuple(round(0.504 * gate, 3) for gate in range(30)), (0.033,) * 30)
+        self.pixel_um: float | None = self.settings.pixel_um
+        self._stream: ZarrStream | None = None
+        self._burst: Burst | None = None
+        self._storing: Task | None = None
+        self._expected_rows = 0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns of pixels."""
+        raise NotImplementedError
+
+    def frames(self, sweep: Sweep) -> int:
+        """Return how many binary frames are summed in each gate of `sweep`."""
+        raise NotImplementedError
+
+    def arm(self, sweep: Sweep) -> None:
+        """Get the hardware ready for `sweep`. The laser is still off."""
+
+    def expose(self, sweep: Sweep, cancelled: threading.Event) -> NDArray[Any]:
+        """Take one sweep and return its counts as (delay, y, x), of the type that `dtype` gives.
+
+        Once `cancelled` is set, stop the hardware and return soon; what is returned then is dropped.
+        """
+        raise NotImplementedError
+
+    def dtype(self, sweep: Sweep) -> np.dtype[Any]:
+        """Return the type of the counts: the smallest that holds `frames`."""
+        return np.min_scalar_type(self.frames(sweep))
+
+    @property
+    def laser(self) -> Any:
+        """The laser that lights the specimen and clocks the gates."""
+        return self.settings.laser
+
+    @property
+    def period_ns(self) -> float:
+        """The time between the pulses that clock the gates."""
+        return float(self.laser.period_ns.get())
+
+    def achievable(self, sweep: Sweep) -> Sweep:
+        """Return `sweep` with each gate at the nearest delay that the camera has, or refuse it."""
+        asked_ns = np.array(sweep.delays_ns)
+        if not ((asked_ns >= 0) & (asked_ns <= self.period_ns)).all():
+            raise InputError(
+                f"The delays run from {asked_ns.min():g} to {asked_ns.max():g} ns, but {self.name} gates "
+                f"between 0 and the laser's period of {self.period_ns:g} ns. Use fewer or closer gates."
+            )
+        delays_ns = (np.rint(asked_ns / self.delay_step_ns) * self.delay_step_ns).round(6)
+        if np.unique(delays_ns).size < np.unique(asked_ns).size:
+            raise InputError(
+                f"Some delays are closer than the smallest step of {self.name}, {self.delay_step_ns:g} ns. "
+                "Space them further apart."
+            )
+        shortest_s, longest_s = self.exposure_limits_s
+        for exposure_s in sweep.exposures_s:
+            if not shortest_s <= exposure_s <= longest_s:
+                raise InputError(
+                    f"exposure_s is {exposure_s:g}, but {self.name} exposes a gate for "
+                    f"{shortest_s:g} to {longest_s:g} s."
+                )
+        size = asked_ns.size * self.shape[0] * self.shape[1] * self.dtype(sweep).itemsize
+        if size > MAX_SWEEP_BYTES:
+            raise InputError(
+                f"A sweep of {asked_ns.size} gates takes {size / 1e9:.1f} GB, over the limit of "
+                f"{MAX_SWEEP_BYTES / 1e9:g} GB. Use fewer gates."
+            )
+        return Sweep(tuple(delays_ns.tolist()), sweep.exposures_s)
+
+    def configure(self, sweep: Sweep) -> tuple[Any, Any]:
+        """Take `sweep` from now on, and return the old and the new configuration."""
+        if self._stream:
+            raise DeviceError(f"{self.name} keeps one sweep for a whole run. Configure it before staging it.")
+        old = self.read_configuration()
+        self.sweep = self.achievable(sweep)
+        return old, self.read_configuration()
+
+    def _configuration(self) -> dict[str, Any]:
+        """Return all that is needed to interpret the counts. `flimctl.store.sweeps` reads it back."""
+        values = {
+            "delays_ns": list(self.sweep.delays_ns),
+            "exposures_s": list(self.sweep.exposures_s),
+            "period_ns": self.period_ns,
+            "frames": self.frames(self.sweep),
+            "gate_order": self.gate_order,
+            "pixel_um": self.pixel_um,
+        }
+        return {f"{self.name}_{key}": value for key, value in values.items() if value is not None}
+
+    def read_configuration(self) -> Any:
+        now = time.time()
+        own = {key: {"value": value, "timestamp": now} for key, value in self._configuration().items()}
+        return super().read_configuration() | own
+
+    def describe_configuration(self) -> Any:
+        own = {
+            key: {"source": self.name, "dtype": data_type(value), "shape": list(np.shape(value))}
+            for key, value in self._configuration().items()
+        }
+        return super().describe_configuration() | own
+
+    def _new_stream(self) -> ZarrStream:
+        return ZarrStream(
+            self.data_dir,
+            f"{self.name}_counts",
+            dims=("delay", "y", "x"),
+            shape=(len(self.sweep.delays_ns), *self.shape),
+            dtype=self.dtype(self.sweep),
+        )
+
+    def _staged_stream(self) -> ZarrStream:
+        if self._stream is None:
+            raise DeviceError(f"{self.name} is not staged. Use a plan that stages it, such as count.")
+        return self._stream
+
+    def describe(self) -> Any:
+        return super().describe() | {f"{self.name}_counts": self._new_stream().description}
+
+    def stage(self) -> Any:
+        self.sweep = self.achievable(self.sweep)
+        self.data_dir.mkdir(parents=True, exist_ok=True)
+        self.arm(self.sweep)
+        staged = super().stage()
+        self._stream, self._burst, self._expected_rows = self._new_stream(), None, 0
+        return staged
+
+    def prepare(self, sweeps: int) -> Any:
+        """Expect this many triggers with nothing between them, so that exposing may run ahead of storing."""
+        self._expected_rows = self._staged_stream().rows + sweeps
+        return finished()
+
+    def trigger(self) -> Task:
+        """Return a status that finishes when the next sweep is on disk."""
+        stream = self._staged_stream()
+        if not (self._burst and self._burst.waiting):
+            first = self._burst is None
+            self._burst = Burst(
+                partial(self.expose, self.sweep), self.laser, self._expected_rows - stream.rows
+            )
+            if first and self._burst.dark:
+                logger.warning(
+                    "%s records in the dark. For light, list %s among the detectors.",
+                    self.name,
+                    self.laser.name,
+                )
+        burst, coming = self._burst, self._burst.waiting.popleft()
+
+        def store() -> None:
+            if exposure := coming.result():
+                stream.write(exposure.counts)
+                self.started.put(exposure.started)
+                self.ended.put(exposure.ended)
+
+        timeout_s = self.sweep.duration_s + self.settings.timeout_s
+        self._storing = Task(f"A sweep of {self.name}", store, timeout_s=timeout_s, on_failure=burst.cancel)
+        return self._storing
+
+    def collect_asset_docs(self) -> Iterator[tuple[str, Any]]:
+        """Yield the documents that point to the latest sweep."""
+        return self._staged_stream().documents()
+
+    def stop(self, *, success: bool = False) -> None:
+        if self._burst and self._storing:
+            self._burst.cancel()
+            self._burst.join(self.settings.timeout_s)
+            self._storing.join(self.settings.timeout_s)
+
+    def pause(self) -> None:
+        # The RunEngine does not reach a laser that was switched on by hand, outside the plan.
+        try:
+            self.laser.pause()
+        finally:
+            self.stop()
+
+    def resume(self) -> None:
+        self.laser.resume()
+
+    def unstage(self) -> Any:
+        try:
+            self.stop()
+        finally:
+            self._stream = self._burst = self._storing = None
+            unstaged = super().unstage()
+            self.laser.stop()
+        return unstaged

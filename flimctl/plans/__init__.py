@@ -1,0 +1,5 @@
+"""Bluesky plans. They run on any RunEngine, and on any devices that follow `flimctl.model.devices`."""
+
+from flimctl.plans.sweep import gate_sweep
+
+__all__ = ["gate_sweep"]

@@ -1,0 +1,110 @@
+"""Repeating an acquisition in time and over channels."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+from bluesky import plan_stubs as bps
+from bluesky import preprocessors as bpp
+from bluesky.utils import Msg, MsgGenerator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from flimctl.errors import InputError, suggest
+from flimctl.model.devices import Channel, PulsedLaser
+
+
+class Series(BaseModel):
+    """The arguments that every acquisition plan shares."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    repeats: Annotated[int, Field(ge=1, le=10_000_000)]
+    interval_s: Annotated[float, Field(ge=0)] | None
+    channels: Annotated[list[str], Field(min_length=1)] | None
+    md: dict[str, Any] | None
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _one_or_many(cls, channels: object) -> object:
+        return [channels] if isinstance(channels, str) else channels
+
+    @property
+    def back_to_back(self) -> bool:
+        """Whether nothing waits or moves between one acquisition and the next."""
+        return not self.interval_s and len(self.channels or ()) <= 1
+
+    def presets(self, laser: PulsedLaser) -> list[Channel]:
+        """Return the preset of each channel, checked against the devices' limits."""
+        names = self.channels or []
+        for name in names:
+            if name not in laser.channels:
+                raise InputError(f"The profile has no channel {name!r}. {suggest(name, laser.channels)}")
+            if names.count(name) > 1:
+                raise InputError(f"The channel {name!r} is listed twice. Use repeats= to take it again.")
+            for signal, value in laser.channels[name]:
+                signal.check_value(value)
+        return [laser.channels[name] for name in names]
+
+    def metadata(self, plan_name: str, detectors: Sequence[Any]) -> dict[str, Any]:
+        """Return the start document's entries. The user's come first, but cannot misdescribe the data."""
+        channels = self.channels or []
+        return {
+            "plan_name": plan_name,
+            "plan_args": self.model_dump(mode="json", exclude={"md"}, exclude_none=True),
+            "detectors": [detector.name for detector in detectors],
+            "num_points": self.repeats * max(len(channels), 1),
+            **(self.md or {}),
+            "flimctl_layout": {"dims": ["time", "channel"], "labels": {"channel": channels}}
+            if channels
+            else {"dims": ["time"], "labels": {}},
+        }
+
+    def run(self, presets: Sequence[Channel], acquire: Callable[[], MsgGenerator[Any]]) -> MsgGenerator[None]:
+        """Call `acquire` for each repeat and channel, then put back what the channels changed."""
+        before: dict[Any, Any] = {signal: signal.get() for preset in presets for signal, _ in preset}
+
+        def series() -> MsgGenerator[None]:
+            # A halt inside `record` leaves the RunEngine unable to retake anything in later plans.
+            yield Msg("rewindable", None, True)
+            due = time.monotonic()
+            for repeat in range(self.repeats):
+                if repeat and self.interval_s:
+                    due = max(due + self.interval_s, time.monotonic())
+                    yield from _wait_until(due)
+                for preset in presets or [()]:
+                    yield from bps.checkpoint()
+                    if len(presets) > 1 or repeat == 0:
+                        # A channel must not inherit a value from the one before it.
+                        yield from _move(before | dict(preset))
+                    yield from acquire()
+
+        yield from bpp.finalize_wrapper(series(), _move(before))
+
+
+def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[None]:
+    """Trigger `detector` and emit one event: exactly one, wherever a pause falls."""
+    yield from bps.trigger(detector, wait=True)
+
+    def emit() -> MsgGenerator[None]:
+        yield from bps.create()
+        for device in (detector, *others):
+            yield from bps.read(device)
+        yield from bps.save()
+
+    # A pause just after the event would otherwise replay it.
+    yield from bpp.rewindable_wrapper(emit(), False)
+
+
+def _move(targets: Mapping[Any, Any]) -> MsgGenerator[None]:
+    if targets:
+        yield from bps.mv(*(item for pair in targets.items() for item in pair))
+
+
+def _wait_until(due: float) -> MsgGenerator[None]:
+    """Sleep a second at a time, so that resuming a pause does not start the wait again."""
+    for _ in range(math.ceil(due - time.monotonic())):
+        yield from bps.checkpoint()
+        if (left_s := due - time.monotonic()) <= 0:
+            break
+        yield from bps.sleep(min(left_s, 1))

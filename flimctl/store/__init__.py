@@ -1,0 +1,1 @@
+"""Documents in, runs out: an embedded Tiled catalogue beside Zarr arrays, in one folder."""
