@@ -3,15 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from flimctl import vector
 from flimctl.analysis.base import Analysis
+from flimctl.analysis.example import example_decays
+from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
 from flimctl.errors import FlimctlError, InputError
+from flimctl.fitting.fit import fit_pixels, fitted_photons
+from flimctl.fitting.mixture import fit_mixture
+from flimctl.fitting.projection import weighted_sum
+from flimctl.fitting.screening import Image, close_tally, open_tally, read_photons
+from flimctl.fitting.setup import Setup
 from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
 from flimctl.model.devices import DeviceError, GatedCamera, PulsedLaser, Stage, Sweep
+from flimctl.model.maps import flatten_map
 from flimctl.model.noise import Analog, Binomial, Poisson
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse
 from flimctl.model.status import Status
 from flimctl.physics.curves import expected_counts
+from flimctl.physics.precision import lifetime_bound_ns
 
 if TYPE_CHECKING:
     from flimctl.hardware.camera import CameraBase
@@ -56,19 +66,34 @@ __all__ = [
     "GateResponse",
     "GatedCamera",
     "GaussianResponse",
+    "Image",
     "InputError",
     "Instrument",
     "LaserBase",
     "MeasuredResponse",
+    "PixelAnalysis",
     "Poisson",
     "PulsedLaser",
+    "Setup",
     "Stage",
     "StageBase",
     "Status",
     "Sweep",
     "Task",
     "ZarrStream",
+    "as_maps",
+    "close_tally",
+    "example_decays",
     "expected_counts",
+    "fit_mixture",
+    "fit_pixels",
+    "fitted_photons",
+    "flatten_map",
+    "lifetime_bound_ns",
     "open_store",
+    "open_tally",
     "read",
+    "read_photons",
+    "vector",
+    "weighted_sum",
 ]

@@ -172,10 +172,10 @@ class Decays:
     def _pooled(self, factors: Mapping[Hashable, int]) -> Self:
         sizes = {dim: self.counts.sizes[dim] for dim in factors}
         usable = xr.DataArray(np.ones(list(sizes.values()), bool), dims=list(sizes))
-        counts = self.counts
-        if self.calibration and (bad_pixels := self.calibration.bad_pixels) is not None:
+        bad_pixels = self.calibration.bad_pixels if self.calibration else None
+        if bad_pixels is not None:
             usable = usable & ~bad_pixels.astype(bool)
-            counts = counts.where(usable, 0)
+        counts = pool_sum(self.counts, factors, None if bad_pixels is None else usable)
         members = pool_sum(usable, factors)
         even = int(members.min()) == int(members.max())
 
@@ -197,7 +197,7 @@ class Decays:
             known = usable & value.notnull()
             return pool_sum(value.where(known, 0), factors) / pool_sum(known, factors).where(lambda n: n > 0)
 
-        return self._rebuilt(pool_sum(counts, factors), pool, numbers=(*_ADDED, "read_noise"))
+        return self._rebuilt(counts, pool, numbers=(*_ADDED, "read_noise"))
 
     def _rebuilt(
         self, counts: xr.DataArray, change: Callable[[str, Any], Map], numbers: Iterable[str] = ()

@@ -8,20 +8,22 @@ import xarray as xr
 from numpy.typing import NDArray
 
 
-def pool_sum(array: xr.DataArray, factors: Mapping[Hashable, int]) -> xr.DataArray:
-    """Sum blocks of `factors` along the named dimensions. Blocks at the far edges may be smaller."""
+def pool_sum(array: xr.DataArray, factors: Mapping[Hashable, int], usable: xr.DataArray | None = None) -> xr.DataArray:
+    """Sum blocks of `factors` along the named dimensions, leaving out what is not `usable`.
+
+    Blocks at the far edges may be smaller.
+    """
     factors = {dim: factor for dim, factor in factors.items() if dim in array.dims}
-    data = array.data
+    steps = [factors.get(dim, 1) for dim in array.dims]
     dtype = _sum_dtype(array.dtype, int(np.prod(list(factors.values()))))
-    if isinstance(data, np.ndarray):
-        data = _pool(data, [factors.get(dim, 1) for dim in array.dims], dtype)
+    if array.chunks is None:
+        where = None if usable is None else usable.variable.set_dims(dict(array.sizes)).values
+        data = _pool(array.values, steps, dtype, where)
     else:
+        data = (array if usable is None else array.where(usable, 0)).data
         data = data.rechunk({array.get_axis_num(dim): -1 for dim in factors})
-        steps = [factors.get(dim, 1) for dim in array.dims]
-        chunks = [
-            [-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)
-        ]
-        data = data.map_blocks(_pool, steps, dtype, chunks=tuple(map(tuple, chunks)), dtype=dtype)
+        chunks = [[-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)]
+        data = data.map_blocks(_pool, steps, dtype, None, chunks=tuple(map(tuple, chunks)), dtype=dtype)
     coords = {name: coord for name, coord in array.coords.items() if not set(coord.dims) & set(factors)}
     for dim, factor in factors.items():
         if dim in array.coords and array[dim].dtype.kind in "uif":
@@ -35,15 +37,15 @@ def _sum_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
 
 
-def _pool(data: NDArray[Any], steps: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _pool(data: NDArray[Any], steps: list[int], dtype: np.dtype[Any], where: NDArray[np.bool_] | None) -> NDArray[Any]:
     shape = [-(-size // step) for size, step in zip(data.shape, steps, strict=True)]
     if all(step == 1 or size == 1 for size, step in zip(shape, steps, strict=True)):
         whole = tuple(axis for axis, step in enumerate(steps) if step > 1)
-        return np.asarray(data.sum(whole, dtype=dtype, keepdims=True))
+        return np.asarray(data.sum(whole, dtype=dtype, keepdims=True, where=True if where is None else where))
     # One strided add for each place in a block needs no temporary the size of the input.
-    total = np.zeros(shape, dtype)
+    total = np.zeros_like(data, dtype, shape=shape)
     for offsets in np.ndindex(*np.minimum(steps, data.shape)):
-        part = data[tuple(slice(offset, None, step) for offset, step in zip(offsets, steps, strict=True))]
-        target = total[tuple(slice(size) for size in part.shape)]
-        np.add(target, part, out=target, casting="unsafe")
+        place = tuple(slice(offset, None, step) for offset, step in zip(offsets, steps, strict=True))
+        target = total[tuple(slice(size) for size in data[place].shape)]
+        np.add(target, data[place], out=target, casting="unsafe", where=True if where is None else where[place])
     return total

@@ -21,7 +21,9 @@ class Status(IntEnum):
     """The best lifetime or gate lies at the edge of the allowed range."""
     NO_DECAY = 7
     """Nothing rises above the background, so there is no lifetime to measure."""
-    EXTRAPOLATED = 8
+    UNDETERMINED = 8
+    """The data cannot pin the fit down: a lifetime's uncertainty exceeds the lifetime."""
+    EXTRAPOLATED = 9
     """Much of the decay lies outside the recorded window."""
 
 

@@ -11,9 +11,9 @@ from flimctl.model.delay import Kind
 from flimctl.model.maps import Map, check_map, flatten_map
 from flimctl.model.response import GateResponse, Response
 from flimctl.physics.convolution import BY_GATE, GateTerms, Shape, convolve, sample_gate, sample_table
+from flimctl.physics.forward import ForwardModel
 from flimctl.physics.grid import Grid
-from flimctl.physics.instrument import Instrument
-from flimctl.vector.compiling import in_threads, kernel
+from flimctl.vector.compiling import kernel
 from flimctl.vector.lanes import LANES, registers, rows_at, scratch
 from flimctl.vector.loading import load_map, store_map
 
@@ -47,8 +47,8 @@ def expected_counts(
     delays_ns = np.asarray(delay_ns, np.float64)
     sizes = map_sizes(tau_ns, *(getattr(response, item.name) for item in fields(response)))
     kind = kind or ("gated" if isinstance(response, GateResponse) else "tcspc")
-    instrument = Instrument(delays_ns, period_ns, kind, response, sizes)
-    (signal,) = evaluate(instrument, flatten_map(tau_ns, sizes), int(np.prod(list(sizes.values()))))
+    model = ForwardModel(delays_ns, period_ns, kind, response, sizes)
+    (signal,) = evaluate(model, flatten_map(tau_ns, sizes), 0, int(np.prod(list(sizes.values()))))
     return xr.DataArray(
         signal.reshape(-1, *sizes.values()),
         dims=("delay", *sizes),
@@ -64,21 +64,20 @@ def map_sizes(*maps: object) -> dict[Hashable, int]:
 
 
 def evaluate(
-    instrument: Instrument, tau_ns: NDArray[np.float32], pixels: int, terms: int = 1
+    model: ForwardModel, tau_ns: NDArray[np.float32], start: int, stop: int, terms: int = 1
 ) -> NDArray[np.float32]:
-    """Return (terms, delay, pixels): the signal, then its derivatives by ln τ, gate width and t0."""
-    grid = instrument.grid
-    curves = np.empty((terms, grid.sample_row.size, pixels), np.float32)
+    """Return (terms, delay, pixel) for a range of pixels: the signal, then its derivatives by ln τ, width and t0."""
+    curves = np.empty((terms, model.grid.sample_row.size, stop - start), np.float32)
     gate = (0, 0) if terms > BY_GATE else ()
-
-    def work(start: int, stop: int) -> None:
-        memory = scratch(10 * grid.rows)
-        shape = instrument.shape(start, stop)
-        _evaluate(
-            grid, shape, instrument.width_ns, instrument.t0_ns, tau_ns, gate, start, stop, memory, curves
-        )
-
-    in_threads(work, pixels, 1024 if instrument.has_pixel_tables else 16384)
+    width_ns, t0_ns, tau_ns = (
+        values[start:stop] if values.size > 1 else values for values in (model.width_ns, model.t0_ns, tau_ns)
+    )
+    block = 1024 if model.has_pixel_tables else stop - start
+    memory = scratch(10 * model.grid.rows)
+    for first in range(0, stop - start, block):
+        end = min(first + block, stop - start)
+        shape = model.shape(start + first, start + end)
+        _evaluate(model.grid, shape, width_ns, t0_ns, tau_ns, gate, first, end, memory, curves)
     return curves
 
 

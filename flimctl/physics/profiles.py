@@ -25,6 +25,15 @@ class Profile:
     end_ns: float
     pixels: int
 
+    def transform(self, omega_per_ns: float) -> NDArray[np.complex64]:
+        """Return the integral of the profile times exp(iω delay), for each pixel."""
+        delay_ns, step_ns = np.linspace(
+            self.begin_ns, self.end_ns, 2048 if self.pixels == 1 else 512, retstep=True
+        )
+        wave = np.exp(1j * omega_per_ns * delay_ns) * step_ns
+        blocks = (self.at(delay_ns, slice(start, start + 256)) for start in range(0, self.pixels, 256))
+        return np.concatenate([np.einsum("pk,k->p", block, wave) for block in blocks], dtype=np.complex64)
+
     def periodic(self, delay_ns: Floats, period_ns: float, pixels: slice) -> Floats:
         """Return the sum over all pulses."""
         values = np.zeros((len(range(self.pixels)[pixels]) if self.pixels > 1 else 1, delay_ns.size))
@@ -39,7 +48,7 @@ class Profile:
 def known(name: str, value: Map | None) -> Map:
     """Return a response's parameter, or refuse one that is still to be fitted."""
     if value is None:
-        raise InputError(f"The response's {name} is None. Give it, or use flimctl.api.complete_response.")
+        raise InputError(f"The response's {name} is None. Give a value for it.")
     return value
 
 

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from flimctl.vector.compiling import inline
-from flimctl.vector.lanes import Lanes, binary_exponent, nearest, power_of_two, where
+from flimctl.vector.lanes import Lanes, binary_exponent, nearest, power_of_two, splat, where
 
 _LN2 = math.log(2)
 
@@ -64,3 +67,24 @@ def log(x: Lanes) -> Lanes:
     """Return ln(x) for positive x."""
     n = binary_exponent(x)
     return n * _LN2 + log1p(x * power_of_two(-n) - 1.0)
+
+
+@inline
+def cos_sin(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the cosine and the sine."""
+    # Series for a quarter of the angle, doubled twice.
+    a = (x - nearest(x * (0.5 / math.pi)) * (2 * math.pi)) * 0.25
+    a2 = a * a
+    sin = a * (1.0 - a2 * (1 / 6 - a2 * (1 / 120 - a2 * (1 / 5040))))
+    cos = 1.0 - a2 * (1 / 2 - a2 * (1 / 24 - a2 * (1 / 720 - a2 * (1 / 40320))))
+    cos, sin = 1.0 - 2.0 * sin * sin, 2.0 * sin * cos
+    return 1.0 - 2.0 * sin * sin, 2.0 * sin * cos
+
+
+@inline
+def polynomial(coefficients: NDArray[np.float32], x: Lanes) -> Lanes:
+    """Return the polynomial whose coefficients start with the highest power's."""
+    value = splat(coefficients[0])
+    for power in range(1, coefficients.size):
+        value = value * x + coefficients[power]
+    return value

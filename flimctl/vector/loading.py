@@ -104,7 +104,7 @@ def _address(cube: Cube, pixel: int) -> int:
 
 
 @inline
-def load_pixels(cube: Cube, start: int, stop: int, tile: Rows) -> None:
+def _load_pixels(cube: Cube, start: int, stop: int, tile: Rows) -> None:
     """Put pixels into `tile` as float32: `cube.delays` rows for each group of `LANES`.
 
     Lanes past `stop` repeat the last pixel.
@@ -164,6 +164,41 @@ def store_map(values: NDArray[np.float32], start: int, lanes: Lanes) -> None:
         values[start + lane] = row[0, lane]
 
 
-def groups_per_tile(delays: int) -> int:
-    """Return how many groups of pixels to load at once, so that they stay in the second-level cache."""
-    return max(1, min(32, 4096 // delays))
+@lowered(types.void, types.intp, lanes_type)
+def _write_bytes(builder: Any, address: Any, value: Any) -> None:
+    packed = builder.fptoui(value, ir.VectorType(ir.IntType(8), LANES))
+    builder.store(packed, builder.inttoptr(address, packed.type.as_pointer()), 1)
+
+
+@inline
+def store_status(values: NDArray[np.uint8], start: int, lanes: Lanes) -> None:
+    """Write `LANES` small whole numbers, or as many as there is room for."""
+    if start + LANES <= values.size:
+        _write_bytes(values.ctypes.data + start, lanes)
+        return
+    row = registers()
+    row[0] = lanes
+    for lane in range(values.size - start):
+        values[start + lane] = int(row[0, lane])
+
+
+def tile_rows(delays: int) -> int:
+    """Return how many rows `next_group` needs: several groups, if they fit the second-level cache."""
+    return max(1, min(16, 4096 // delays)) * delays
+
+
+_tile_rows = inline(tile_rows)
+
+
+@inline
+def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Rows:
+    """Return the counts, one row for each delay, of the group from `pixel` on.
+
+    Call it for each group from `start` to `stop` in turn: it reads ahead into `tile`.
+    """
+    # Decays that lie one after another gain nothing from reading ahead.
+    groups = 1 if cube.delay_stride == cube.item_bytes else _tile_rows(cube.delays) // cube.delays
+    slot = np.uint32((pixel - start) // LANES) % np.uint32(groups)
+    if slot == 0:
+        _load_pixels(cube, pixel, min(pixel + groups * LANES, stop), tile)
+    return tile + int(slot) * cube.delays

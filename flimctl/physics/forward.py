@@ -1,12 +1,15 @@
 """A delay axis, a period and a known response, in the form that the kernels take."""
 
+import copy
+import math
 from collections.abc import Hashable, Mapping
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimctl.errors import InputError
-from flimctl.model.delay import Kind
+from flimctl.model.delay import Kind, bin_widths_ns
 from flimctl.model.maps import flatten_map
 from flimctl.model.response import GateResponse, Response
 from flimctl.physics.convolution import GAUSS_POINTS, Shape
@@ -22,7 +25,7 @@ _FINE_POINTS = (_points + 1) / 2
 _TO_LINE = _weights[:, None] / 2 * (1 + 3 * np.outer(_points, 2 * np.array(GAUSS_POINTS) - 1))
 
 
-class Instrument:
+class ForwardModel:
     """The grid and the response for the pixels of `sizes`, flattened in that order."""
 
     def __init__(
@@ -49,6 +52,9 @@ class Instrument:
             self.grid = build_grid(readout, period_ns, cover(readout, period_ns, max_step_ns))
             return
         self.profile = profile(response, readout.box_ns, period_ns, sizes)
+        self._boxes_per_bin = (
+            float(bin_widths_ns(delay_ns).mean() / readout.box_ns) if readout.box_ns else 1.0
+        )
         max_step_ns = max(min(readout.box_ns or np.inf, _MAX_TABLE_STEP_NS), np.ptp(delay_ns) / _MAX_STEPS)
         node_ns = cover(readout, period_ns, max_step_ns)
         some = slice(None, None, -(-self.profile.pixels // 64))
@@ -62,6 +68,19 @@ class Instrument:
     def has_pixel_tables(self) -> bool:
         """Whether `shape` builds a table for each pixel, so that few should be asked for at once."""
         return self.profile is not None and self.profile.pixels > 1
+
+    def with_gates(self, width_ns: NDArray[np.float32], t0_ns: NDArray[np.float32]) -> Self:
+        """Return this model with other flattened maps for its gate."""
+        changed = copy.copy(self)
+        changed.width_ns, changed.t0_ns = width_ns, t0_ns
+        return changed
+
+    def area_ns(self) -> NDArray[np.float32]:
+        """Return a flattened map of the integral, over one period, of the share in a gate or an average bin."""
+        if self.profile:
+            return np.asarray(self.profile.transform(0.0).real * self._boxes_per_bin, np.float32)
+        order = self._shared.order
+        return self.width_ns * np.float32(math.gamma(1 + 1 / order) / math.log(2) ** (1 / order))
 
     def shape(self, start: int, stop: int) -> Shape:
         """Return the response of a range of pixels. A table's first row belongs to `start`."""

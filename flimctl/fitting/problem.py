@@ -1,0 +1,82 @@
+"""What the solver is given, and how it keeps one group of pixels in rows of lanes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimctl.fitting.screening import Image
+from flimctl.physics.grid import Grid
+from flimctl.vector.compiling import inline
+
+type Components = tuple[int, ...]
+"""One item for each lifetime. A tuple's length is known when compiling, so its loops unroll."""
+
+
+class Samples(NamedTuple):
+    """The gates or bins that are fitted, in order of time since the response begins."""
+
+    index: NDArray[np.int32]
+    since_ns: NDArray[np.float32]
+    extent_ns: NDArray[np.float32]
+    per_background: NDArray[np.float32]
+    """1 / the detector's background scale."""
+    zone_start: NDArray[np.int32]
+    """Cuts the samples into a few runs; the darkest gives a first background."""
+
+
+class StartTable(NamedTuple):
+    """First estimates against a decay's spread, from the model itself. Rows are named in `start`."""
+
+    knots: NDArray[np.float32]
+    t0_ns: float
+    uses_edge: bool
+    """Whether spread is measured from the rising edge, because the response's position is not known."""
+    log_tau_offset: NDArray[np.float32]
+    share: NDArray[np.float32]
+    """With `log_tau_offset`: how each component starts, relative to a single lifetime."""
+
+
+class Problem(NamedTuple):
+    """One image to fit. Maps are flattened, and hold one value if all pixels share it."""
+
+    image: Image
+    grid: Grid
+    samples: Samples
+    table: StartTable
+    width_ns: NDArray[np.float32]
+    t0_ns: NDArray[np.float32]
+    background: NDArray[np.float32]
+    """The lowest background, or the background itself if it is not fitted."""
+    fits_width: bool
+    fits_t0: bool
+    fits_background: bool
+    log_tau_limits: NDArray[np.float32]
+    """(component, 2)"""
+    least_squares: bool
+
+
+# A group's rows. Each of THETA, STEP, LOW and HIGH is followed by the parameters of `parameter_rows`.
+STATUS, PIXEL, PHOTONS, CHI2, ITERATIONS, GAIN, PER_FRAME, READ_VARIANCE, THETA = range(9)
+# In STATUS, beside the values of `Status`:
+ACTIVE, VACANT = -1.0, -2.0
+
+
+@inline
+def parameter_rows(components: Components) -> tuple[int, int, int, int]:
+    """Return where the amplitudes, background, width and t0 lie, after the logarithms of the lifetimes."""
+    n = len(components)
+    return n, 2 * n, 2 * n + 1, 2 * n + 2
+
+
+@inline
+def group_rows(components: Components) -> tuple[int, int, int, int, int]:
+    """Return the rows STEP, LOW, HIGH and SD, and the number of rows in a group."""
+    size = 2 * len(components) + 3
+    return (
+        THETA + size,
+        THETA + 2 * size,
+        THETA + 3 * size,
+        THETA + 4 * size,
+        THETA + 4 * size + len(components),
+    )

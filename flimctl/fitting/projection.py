@@ -1,0 +1,41 @@
+"""Weighted sums along the delay axis, read in place."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flimctl.fitting.screening import Image, open_tally, read_photons
+from flimctl.fitting.setup import Setup
+from flimctl.vector.compiling import in_threads, kernel
+from flimctl.vector.lanes import LANES, registers, rows_at, scratch, splat
+from flimctl.vector.loading import next_group, store_map, tile_rows
+
+
+def weighted_sum(setup: Setup, weights: ArrayLike) -> NDArray[np.float32]:
+    """Return a flattened map of the sum of weight × photons, without pile-up, over the used delays."""
+    image, sums = setup.image, np.empty(setup.pixels, np.float32)
+    factors = np.full(image.used.size, weights, np.float32)
+
+    def work(start: int, stop: int) -> None:
+        _weighted_sum(image, factors, start, stop, scratch(tile_rows(image.cube.delays)), sums)
+
+    in_threads(work, setup.pixels, 32768)
+    return sums
+
+
+@kernel
+def _weighted_sum(
+    image: Image,
+    weights: NDArray[np.float32],
+    start: int,
+    stop: int,
+    memory: NDArray[np.float32],
+    sums: NDArray[np.float32],
+) -> None:
+    tally = registers()
+    for pixel in range(start, stop, LANES):
+        counts = next_group(image.cube, pixel, start, stop, rows_at(memory.ctypes.data))
+        open_tally(image, pixel, tally)
+        total = splat(0.0)
+        for k in range(weights.size):
+            total += weights[k] * read_photons(image, counts, image.used[k], tally)
+        store_map(sums, pixel, total)

@@ -1,0 +1,77 @@
+"""Reading a group of pixels: their photons, and whether they are fit to analyse."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimctl.model.status import Status
+from flimctl.physics.detection import Detector, without_pile_up
+from flimctl.vector.compiling import inline
+from flimctl.vector.functions import maximum, minimum
+from flimctl.vector.lanes import Lanes, Rows, count, magnitude, splat, where
+from flimctl.vector.loading import Cube, load_map
+
+_FULL = 1 - 1e-6
+
+# The rows of a tally.
+_PER_FRAME, _OFFSET, _PHOTONS, _LEAST, _FULLEST = range(5)
+
+
+class Image(NamedTuple):
+    """Raw counts as a kernel takes them. Maps are flattened, and hold one value if all pixels share it."""
+
+    cube: Cube
+    detector: Detector
+    used: NDArray[np.int32]
+    unused: NDArray[np.int32]
+    skipped: NDArray[np.float32]
+    """The status of a pixel that is not to be analysed, else 0."""
+    min_photons: float
+
+
+@inline
+def open_tally(image: Image, pixel: int, tally: Rows) -> None:
+    """Start on the group of pixels from `pixel` on."""
+    tally[_PER_FRAME] = load_map(image.detector.per_frame, pixel)
+    tally[_OFFSET] = load_map(image.detector.offset, pixel)
+    tally[_PHOTONS] = tally[_LEAST] = tally[_FULLEST] = 0.0
+
+
+@inline
+def read_photons(image: Image, counts: Rows, delay: int, tally: Rows) -> Lanes:
+    """Return the photons behind one used delay's record, without pile-up."""
+    detector, recorded = image.detector, counts[delay]
+    if detector.is_analog:
+        recorded = (recorded - tally[_OFFSET]) * detector.per_gain
+    tally[_PHOTONS] += recorded
+    tally[_LEAST] = minimum(tally[_LEAST], recorded)
+    if not detector.piles_up:
+        return recorded
+    per_frame = tally[_PER_FRAME] * detector.frame_scale[delay]
+    tally[_FULLEST] = maximum(tally[_FULLEST], recorded * per_frame)
+    return without_pile_up(recorded, per_frame)
+
+
+@inline
+def close_tally(image: Image, pixel: int, counts: Rows, tally: Rows, tolerated: float) -> tuple[Lanes, Lanes]:
+    """Return the photons at all delays, and a status. The share `tolerated` of gates may be saturated."""
+    detector = image.detector
+    status = where(tally[_PHOTONS] < max(image.min_photons, 1e-9), Status.TOO_DIM.value, Status.GOOD.value)
+    if count(tally[_FULLEST] > _FULL):
+        saturated = splat(0.0)
+        for k in range(image.used.size):
+            delay = image.used[k]
+            saturated += where(
+                counts[delay] * tally[_PER_FRAME] * detector.frame_scale[delay] > _FULL, 1.0, 0.0
+            )
+        status = where(saturated > tolerated * image.used.size, Status.SATURATED.value, status)
+    invalid = ~(magnitude(tally[_PHOTONS]) < 1e30) | (tally[_FULLEST] > 1 / _FULL)
+    if not detector.is_analog:
+        invalid |= tally[_LEAST] < 0.0
+    skipped = load_map(image.skipped, pixel)
+    status = where(skipped > 0.0, skipped, where(invalid, Status.INVALID.value, status))
+    photons = tally[_PHOTONS]
+    for k in range(image.unused.size):
+        photons += (counts[image.unused[k]] - tally[_OFFSET]) * detector.per_gain
+    return photons, status

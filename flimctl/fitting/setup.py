@@ -1,0 +1,171 @@
+"""What every analysis of an image first needs: its detector, its usable delays and a complete response."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from flimctl.errors import InputError
+from flimctl.fitting.estimation import estimate_response, model_for, typical_response
+from flimctl.fitting.pooled import Pool, bad_pixels, delay_first, live_bins, pool_pixels
+from flimctl.fitting.screening import Image
+from flimctl.model.decays import Decays
+from flimctl.model.maps import Map
+from flimctl.model.response import GateResponse, Response
+from flimctl.model.status import Status
+from flimctl.physics.convolution import gate_reach
+from flimctl.physics.detection import Detector, describe_detector
+from flimctl.physics.forward import ForwardModel
+from flimctl.vector.loading import Cube, describe_cube
+
+type Window = tuple[float, float]
+
+# The response counts as over where it has fallen to exp(−_FAINT) of its peak.
+_FAINT = 7.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One image in memory, and what to analyse of it. Everything else is worked out when first used.
+
+    Attributes
+    ----------
+    data
+        The image.
+    window_ns
+        The first and last delay to use. By default, all but the dead bins at the ends of a TCSPC window.
+    background
+        Counts per gate or bin, if known.
+    min_photons
+        Pixels with fewer in the window are too dim.
+    too_dim
+        A flattened map of further pixels that are too dim.
+    """
+
+    data: Decays
+    window_ns: Window | None = None
+    background: Map | None = None
+    min_photons: float = 0
+    too_dim: NDArray[np.bool_] | None = None
+
+    @property
+    def pixels(self) -> int:
+        """The number of decays."""
+        return self.data.counts.size // self.data.delay_ns.size
+
+    @cached_property
+    def _cube(self) -> tuple[Cube, NDArray[Any]]:
+        return describe_cube(delay_first(self.data))
+
+    @cached_property
+    def image(self) -> Image:
+        """The counts as the kernels take them, valid for as long as this object lives."""
+        dim = np.float32(0) if self.too_dim is None else self.too_dim * np.float32(Status.TOO_DIM)
+        return Image(
+            cube=self._cube[0],
+            detector=self.detector,
+            used=np.flatnonzero(self.used).astype(np.int32),
+            unused=np.flatnonzero(~self.used).astype(np.int32),
+            skipped=np.where(bad_pixels(self.data), np.float32(Status.MASKED), dim),
+            min_photons=float(self.min_photons),
+        )
+
+    @cached_property
+    def detector(self) -> Detector:
+        """The noise model, as the kernels take it."""
+        return describe_detector(self.data)
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The sums of enough pixels to show the decay's shape."""
+        return pool_pixels(self.data, self.detector)
+
+    @cached_property
+    def live(self) -> NDArray[np.bool_]:
+        """Which delays recorded properly."""
+        if self.data.kind == "gated":
+            return np.ones(self.data.delay_ns.size, bool)
+        return live_bins(
+            self.pool.total / self.detector.background_scale, self.data.delay_ns, self.data.period_ns
+        )
+
+    @cached_property
+    def used(self) -> NDArray[np.bool_]:
+        """Which delays to analyse."""
+        if self.window_ns is None:
+            return self.live
+        delay_ns, (start_ns, stop_ns) = self.data.delay_ns, self.window_ns
+        used = (delay_ns >= start_ns - 1e-6) & (delay_ns <= stop_ns + 1e-6)
+        if not used.any():
+            raise InputError(
+                f"window_ns={self.window_ns} holds none of the delays, which run from "
+                f"{delay_ns.min():g} to {delay_ns.max():g} ns. Give (start, stop) within them."
+            )
+        return used
+
+    @property
+    def unknown(self) -> list[str]:
+        """The parameters of the response that the data does not give."""
+        given = self.data.response
+        if given is None:
+            return ["width_ns", "t0_ns"] if self.data.kind == "gated" else ["center_ns", "sigma_ns"]
+        return [
+            item.name for item in fields(given) if getattr(given, item.name) is None and item.name != "floor"
+        ]
+
+    @cached_property
+    def response(self) -> Response:
+        """The response, with an estimate for the whole image in place of each unknown."""
+        if self.data.response and not self.unknown and not hasattr(self.data.response, "floor"):
+            return self.data.response
+        # The rise holds what there is to know about the response, even if the window leaves it out.
+        return estimate_response(self.data, self.detector, self.pool.total, self.live)
+
+    @cached_property
+    def model(self) -> ForwardModel:
+        """The model as each pixel sees it."""
+        return model_for(self.data, self.response)
+
+    @cached_property
+    def typical(self) -> ForwardModel:
+        """The model as a typical pixel sees it."""
+        common = typical_response(self.response)
+        return self.model if common is self.response else model_for(self.data, common)
+
+    @cached_property
+    def response_span_ns(self) -> Window:
+        """The delays between which a typical pixel's response lies."""
+        typical = self.typical
+        if isinstance(self.response, GateResponse):
+            reach_ns = float(typical.width_ns[0]) * gate_reach(self.response.order, _FAINT)
+            return float(typical.t0_ns[0]) - reach_ns, float(typical.t0_ns[0]) + reach_ns
+        assert typical.profile
+        delay_ns = np.linspace(typical.profile.begin_ns, typical.profile.end_ns, 1024)
+        (values,) = typical.profile.at(delay_ns, slice(1))
+        # The main pulse only: a measured response may have faint echoes anywhere.
+        faint, peak = np.flatnonzero(values < 3 * np.exp(-_FAINT) * values.max()), values.argmax()
+        return float(delay_ns[faint[faint < peak].max(initial=0)]), float(
+            delay_ns[faint[faint > peak].min(initial=values.size - 1)]
+        )
+
+    def record(self) -> dict[str, xr.Variable]:
+        """Return the window, and what was estimated for the whole image, as variables of a result."""
+        used_ns = self.data.delay_ns[self.used]
+        values = {"window_start_ns": used_ns.min(), "window_stop_ns": used_ns.max()}
+        if not isinstance(self.response, GateResponse):
+            values |= {f"response_{name}": getattr(self.response, name) for name in self.unknown}
+        return {name: xr.Variable((), np.float64(value), {"units": "ns"}) for name, value in values.items()}
+
+    def response_note(self) -> str:
+        """Return where the response came from, in words."""
+        if not self.unknown:
+            return "given"
+        scope = (
+            "each pixel"
+            if self.data.kind == "gated" and "shift_ns" not in self.unknown
+            else "the summed decay"
+        )
+        return f"{'estimated' if self.data.response is None else 'given'}; {' and '.join(self.unknown)} fitted to {scope}"

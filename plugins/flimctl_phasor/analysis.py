@@ -1,0 +1,138 @@
+"""The settings of ``phasor`` and the layout of its result."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from pydantic import Field, InstanceOf, NonNegativeFloat, PositiveInt, model_validator
+
+from flimctl.api import Decays, InputError, PixelAnalysis, Setup, Status, as_maps, example_decays, read
+from flimctl_phasor.kernel import NAMES
+from flimctl_phasor.methods import Phasors, measure_phasors
+
+_UNITS = {"g": "1", "s": "1", "tau_phase": "ns", "tau_modulation": "ns", "photons": "counts"}
+# Gates that are not known differ from the typical one by up to about this share of its span.
+_UNKNOWN_SKEW = 0.08
+
+
+class Phasor(PixelAnalysis):
+    """Gives each pixel's phasor over a whole period, without background and corrected for the response."""
+
+    min_photons: NonNegativeFloat = 20
+    """Leave out pixels with fewer photons than this, after binning."""
+    harmonic: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)] = 1
+    """A multiple of the repetition rate. Several add a `harmonic` dimension."""
+    median_size: int = Field(1, ge=1, le=15)
+    """Filter g and s with the median of n × n pixels (n odd)."""
+    reference: InstanceOf[Decays] | Path | None = None
+    """A dye of one known lifetime, recorded in the same way, to correct by in place of the response."""
+    reference_tau_ns: NonNegativeFloat | None = None
+    """The lifetime of the reference."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.reference is None) != (self.reference_tau_ns is None):
+            raise ValueError("reference and reference_tau_ns go together: give both")
+        if self.median_size % 2 == 0:
+            raise ValueError(f"median_size is {self.median_size}, but it must be odd")
+        return self
+
+    def measure(self, setup: Setup) -> dict[str, xr.Variable]:
+        """Return the phasor maps."""
+        reference = None
+        if self.reference is not None:
+            reference = self._reference_setup(setup)
+            # Both are divided by the same rough response, which then cancels.
+            setup = replace(setup, data=replace(setup.data, response=reference.data.response))
+        results = [
+            self._harmonic(setup, reference, int(harmonic)) for harmonic in np.atleast_1d(self.harmonic)
+        ]
+        each = [
+            as_maps(setup, dict(zip(NAMES, result.outputs, strict=True)), result.status, _UNITS)
+            for result in results
+        ]
+        variables = each[0] | setup.record()
+        if isinstance(self.harmonic, tuple):
+            variables |= {
+                name: xr.Variable.concat([maps[name] for maps in each], "harmonic") for name in NAMES[:4]
+            }
+            variables["harmonic"] = xr.Variable("harmonic", list(self.harmonic), {"units": "1"})
+        return variables
+
+    def response_note(self, setup: Setup) -> str:
+        """Return where the response came from, in words."""
+        return (
+            setup.response_note()
+            if self.reference is None
+            else f"reference dye of {self.reference_tau_ns} ns"
+        )
+
+    def warm_up(self) -> None:
+        """Load the kernels for known and for unknown gates."""
+        for data in example_decays():
+            Phasor().analyze(data)
+
+    def _harmonic(self, setup: Setup, reference: Setup | None, harmonic: int) -> Phasors:
+        omega_per_ns = 2 * math.pi * harmonic / setup.data.period_ns
+        if 2 * harmonic * np.median(np.diff(np.unique(setup.data.delay_ns))) >= setup.data.period_ns:
+            raise InputError(f"The delays are too far apart for harmonic {harmonic}. Use a lower one.")
+        if reference is None:
+            result = measure_phasors(setup, omega_per_ns)
+        else:
+            margin_ns = _UNKNOWN_SKEW * float(np.ptp(reference.response_span_ns))
+            result, known = (measure_phasors(part, omega_per_ns, margin_ns) for part in (setup, reference))
+            with np.errstate(invalid="ignore"):
+                values = result.values / (
+                    known.values * (1 - 1j * omega_per_ns * (self.reference_tau_ns or 0))
+                )
+            result.status[np.isnan(values) & np.isfinite(result.values)] = Status.INVALID
+            result.update(values)
+        if self.median_size > 1:
+            values = result.values.reshape(list(setup.data.pixel_sizes.values()))
+            result.update(
+                (_median(values.real, self.median_size) + 1j * _median(values.imag, self.median_size)).ravel()
+            )
+        return result
+
+    def _reference_setup(self, setup: Setup) -> Setup:
+        dye = self.reference if isinstance(self.reference, Decays) else read(self.reference)
+        data = setup.data
+        if "channel" in dye.counts.dims and "channel" in data.counts.coords:
+            dye = dye.isel(channel=np.flatnonzero(dye.counts["channel"] == data.counts["channel"].item())[0])
+        if set(dye.pixel_sizes) - {"y", "x"}:
+            raise InputError(
+                f"The reference must be one image, but it has {dye.pixel_sizes}. Select one with .isel."
+            )
+        if dye.kind != data.kind or not math.isclose(dye.period_ns, data.period_ns, rel_tol=1e-3):
+            raise InputError(f"The reference, {dye}, was not recorded like the data, {data}.")
+        dye = dye.load()
+        binned = dye.bin(self.binning)
+        # A camera's pixels each have their own gate; a scanner's share one detector.
+        if data.kind == "gated" and binned.pixel_sizes == data.pixel_sizes:
+            dye = replace(binned, counts=binned.counts.transpose(*data.counts.dims))
+        else:
+            dye = dye.sum()
+        rough = Setup(replace(dye, response=None), self.window_ns).response
+        return Setup(replace(dye, response=rough), self.window_ns, min_photons=self.min_photons)
+
+
+def _median(image: NDArray[Any], size: int) -> NDArray[Any]:
+    """Return the median of each pixel's neighbours that are not NaN. NaN stays NaN."""
+    from scipy.ndimage import vectorized_filter
+
+    def median(windows: NDArray[Any], axis: tuple[int, ...]) -> NDArray[Any]:
+        # Sorting puts NaN last, and is many times faster than numpy.nanmedian.
+        ordered = np.sort(windows.reshape(*windows.shape[: -len(axis)], -1))
+        known = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
+        return np.asarray(
+            np.take_along_axis(ordered, np.concatenate([known - 1, known], -1).clip(0) // 2, -1).mean(-1)
+        )
+
+    if image.ndim == 0:
+        return image
+    filtered = vectorized_filter(image, median, size=size, mode="constant", cval=np.nan, batch_memory=1 << 21)
+    return np.where(np.isnan(image), np.nan, filtered)

@@ -1,0 +1,88 @@
+"""One pass from raw counts to corrected phasors and their lifetimes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimctl.api import Image, Status, close_tally, open_tally, read_photons
+from flimctl.api import vector as v
+from flimctl_phasor.response import ResponsePhasor
+from flimctl_phasor.tail import AREA, BASE, COSINE, EARLY, LATE, LEFT_IN_BASE, SINE, Tail
+
+NAMES = ("g", "s", "tau_phase", "tau_modulation", "photons")
+G, S, TAU_PHASE, TAU_MODULATION, PHOTONS = range(5)
+
+MAX_EXTRAPOLATED_SHARE = 0.1
+
+
+@v.kernel
+def phasors(
+    image: Image,
+    tail: Tail,
+    response: ResponsePhasor,
+    omega_per_ns: float,
+    start: int,
+    stop: int,
+    memory: NDArray[np.float32],
+    outputs: NDArray[np.float32],
+    statuses: NDArray[np.uint8],
+) -> None:
+    """Write the rows `NAMES` of `outputs` for the pixels from `start` to `stop`."""
+    tally, sums = v.registers(), v.registers()
+    for pixel in range(start, stop, v.LANES):
+        counts = v.next_group(image.cube, pixel, start, stop, v.rows_at(memory.ctypes.data))
+        open_tally(image, pixel, tally)
+        for i in range(6):
+            sums[i] = 0.0
+        for k in range(image.used.size):
+            photons = read_photons(image, counts, image.used[k], tally)
+            for i in range(6):
+                sums[i] += photons * tail.weights[k, i]
+        photons, status = close_tally(image, pixel, counts, tally, 0.0)
+
+        base = sums[BASE] + v.load_map(tail.base, pixel)
+        drop = v.maximum(sums[EARLY] - base, 1e-20)
+        x = v.clip((sums[LATE] - base) / drop * (2 / tail.max_ratio) - 1.0, -1.0, 1.0)
+        background = base - drop * v.polynomial(tail.completion[LEFT_IN_BASE], x)
+        extrapolated = drop * v.polynomial(tail.completion[AREA], x)
+        area = sums[AREA] - background * tail.flat[AREA] + extrapolated
+        real = sums[COSINE] - background * tail.flat[COSINE] + drop * v.polynomial(tail.completion[COSINE], x)
+        imaginary = sums[SINE] - background * tail.flat[SINE] + drop * v.polynomial(tail.completion[SINE], x)
+
+        size = v.load_map(response.size, pixel)
+        cos, sin = v.cos_sin(v.load_map(response.position_ns, pixel) * omega_per_ns)
+        scale = 1.0 / (area * v.polynomial(response.polynomial, size * size))
+        g, s = (real * cos + imaginary * sin) * scale, (imaginary * cos - real * sin) * scale
+
+        too_slow = (x >= 1.0) & (drop * tail.flat[AREA] > MAX_EXTRAPOLATED_SHARE * area)
+        doubtful = too_slow | (extrapolated > MAX_EXTRAPOLATED_SHARE * area)
+        verdict = v.where(doubtful, Status.EXTRAPOLATED.value, Status.GOOD.value)
+        verdict = v.where(v.magnitude(g + s) < 1e30, verdict, Status.INVALID.value)
+        # A signal within three deviations of its noise, the background's included, is no signal.
+        per_ns = image.used.size / tail.flat[AREA]
+        from_base = v.maximum(base + tail.base_variance, 0.0) * (tail.base_variance * image.used.size**2)
+        faint = area * per_ns < 3.0 * v.sqrt(v.maximum(sums[AREA] * per_ns, 0.0) + from_base)
+        status = v.where(status == Status.GOOD.value, v.where(faint, Status.NO_DECAY.value, verdict), status)
+        answered = (status == Status.GOOD.value) | (status == Status.EXTRAPOLATED.value)
+        _store(v.where(answered, g, np.nan), v.where(answered, s, np.nan), omega_per_ns, pixel, outputs)
+        v.store_map(outputs[PHOTONS], pixel, photons)
+        v.store_status(statuses, pixel, status)
+
+
+@v.inline
+def _store(g: v.Lanes, s: v.Lanes, omega_per_ns: float, pixel: int, outputs: NDArray[np.float32]) -> None:
+    v.store_map(outputs[G], pixel, g)
+    v.store_map(outputs[S], pixel, s)
+    v.store_map(outputs[TAU_PHASE], pixel, s / (g * omega_per_ns))
+    # Noise can put a phasor outside the unit circle, where no lifetime is short enough.
+    v.store_map(
+        outputs[TAU_MODULATION],
+        pixel,
+        v.sqrt(v.maximum(0.0, 1.0 / (g * g + s * s) - 1.0)) * (1 / omega_per_ns),
+    )
+
+
+@v.kernel
+def update_lifetimes(omega_per_ns: float, outputs: NDArray[np.float32]) -> None:
+    """Work the lifetimes out again after g and s have changed."""
+    for pixel in range(0, outputs.shape[1], v.LANES):
+        _store(v.load_map(outputs[G], pixel), v.load_map(outputs[S], pixel), omega_per_ns, pixel, outputs)
