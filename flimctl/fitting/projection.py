@@ -37,5 +37,5 @@ def _weighted_sum(
         open_tally(image, pixel, tally)
         total = splat(0.0)
         for k in range(weights.size):
-            total += weights[k] * read_photons(image, counts, image.used[k], tally)
+            total += weights[k] * read_photons(image, pixel, counts, image.used[k], tally)
         store_map(sums, pixel, total)

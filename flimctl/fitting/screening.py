@@ -10,7 +10,7 @@ from flimctl.physics.detection import Detector, without_pile_up
 from flimctl.vector.compiling import inline
 from flimctl.vector.functions import maximum, minimum
 from flimctl.vector.lanes import Lanes, Rows, count, magnitude, splat, where
-from flimctl.vector.loading import Cube, load_map
+from flimctl.vector.loading import Cube, load_map, read_ahead
 
 _FULL = 1 - 1e-6
 
@@ -39,8 +39,9 @@ def open_tally(image: Image, pixel: int, tally: Rows) -> None:
 
 
 @inline
-def read_photons(image: Image, counts: Rows, delay: int, tally: Rows) -> Lanes:
+def read_photons(image: Image, pixel: int, counts: Rows, delay: int, tally: Rows) -> Lanes:
     """Return the photons behind one used delay's record, without pile-up."""
+    read_ahead(image.cube, pixel, delay)
     detector, recorded = image.detector, counts[delay]
     if detector.is_analog:
         recorded = (recorded - tally[_OFFSET]) * detector.per_gain

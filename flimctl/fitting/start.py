@@ -156,7 +156,7 @@ def begin(
     tally = registers()
     open_tally(image, pixel, tally)
     for k in range(samples.index.size):
-        density[k] = read_photons(image, counts, samples.index[k], tally) * samples.per_background[k]
+        density[k] = read_photons(image, pixel, counts, samples.index[k], tally) * samples.per_background[k]
     # Least squares needs the corrected counts, which are infinite in a saturated gate.
     tolerated = 0.0 if problem.least_squares else _MAX_SATURATED_SHARE
     photons, status = close_tally(image, pixel, counts, tally, tolerated)

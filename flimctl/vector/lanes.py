@@ -68,7 +68,9 @@ def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Calla
             # Operators on plain numbers stay numba's own.
             if is_operator and not any(isinstance(item, _Type) for item in given):
                 return None
-            fits = len(given) == len(parameters) and all(map(self.context.can_convert, given, parameters, strict=True))
+            fits = len(given) == len(parameters) and all(
+                map(self.context.can_convert, given, parameters, strict=True)
+            )
             return result(*parameters) if fits else None
 
     infer_global(function, types.Function(Template))

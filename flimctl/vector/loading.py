@@ -11,10 +11,12 @@ from flimctl.vector.compiling import inline
 from flimctl.vector.lanes import (
     FLOAT,
     FLOATS,
+    INT,
     INTS,
     LANES,
     Lanes,
     Rows,
+    call_llvm,
     lanes_type,
     lowered,
     registers,
@@ -25,6 +27,8 @@ from flimctl.vector.lanes import (
 
 # The type is chosen at run time, so that one compiled kernel serves them all.
 _DTYPES = [np.dtype(code) for code in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8")]
+# Groups of pixels loaded together from a gate's image: a cache line of 8-bit counts.
+_RUN = 4
 
 
 class Cube(NamedTuple):
@@ -52,48 +56,67 @@ def describe_cube(counts: NDArray[Any]) -> tuple[Cube, NDArray[Any]]:
     return Cube(counts.ctypes.data, code, counts.itemsize, delays, columns, *counts.strides), counts
 
 
-def _converted(builder: Any, address: Any, dtype_code: Any, target: Any) -> Any:
+def _converted(builder: Any, addresses: list[Any], dtype_code: Any, target: Any) -> list[Any]:
+    """Emit loads from `addresses` as float32, behind one switch on their type."""
     done = builder.append_basic_block()
     cases = [builder.append_basic_block() for _ in _DTYPES]
     switch = builder.switch(dtype_code, cases[0])
     builder.position_at_end(done)
-    result = builder.phi(target)
+    results = [builder.phi(target) for _ in addresses]
     for code, (dtype, case) in enumerate(zip(_DTYPES, cases, strict=True)):
         switch.add_case(dtype_code.type(code), case)
         builder.position_at_end(case)
         item = {"f4": FLOAT, "f8": ir.DoubleType()}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
         stored = ir.VectorType(item, LANES) if target == FLOATS else item
-        value = builder.load(builder.inttoptr(address, stored.as_pointer()), align=1, typ=stored)
         convert = {"u": builder.uitofp, "i": builder.sitofp, "f": builder.fptrunc}[dtype.kind]
-        result.add_incoming(convert(value, target), case)
+        for address, result in zip(addresses, results, strict=True):
+            value = builder.load(builder.inttoptr(address, stored.as_pointer()), align=1, typ=stored)
+            result.add_incoming(convert(value, target), case)
         builder.branch(done)
     builder.position_at_end(done)
-    return result
+    return results
 
 
-@lowered(lanes_type, types.intp, types.intp)
-def _read_lanes(builder: Any, address: Any, dtype_code: Any) -> Any:
-    return _converted(builder, address, dtype_code, FLOATS)
+def _strided(builder: Any, address: Any, stride: Any, count: int) -> list[Any]:
+    return [builder.add(address, builder.mul(stride, stride.type(index))) for index in range(count)]
+
+
+def _store_rows(builder: Any, values: list[Any], rows: Any, stride: Any) -> None:
+    for value, index in zip(values, _strided(builder, stride.type(0), stride, len(values)), strict=True):
+        builder.store(value, builder.gep(rows, [index], source_etype=FLOATS), 4)
 
 
 @lowered(types.float32, types.intp, types.intp)
 def _read_number(builder: Any, address: Any, dtype_code: Any) -> Any:
-    return _converted(builder, address, dtype_code, FLOAT)
+    return _converted(builder, [address], dtype_code, FLOAT)[0]
 
 
-@lowered(types.void, rows_type, rows_type)
-def _transpose(builder: Any, source: Any, target: Any) -> None:
-    def row(rows: Any, index: int) -> Any:
-        return builder.gep(rows, [ir.IntType(64)(index)], source_etype=FLOATS)
+@lowered(types.void, types.intp, types.intp, types.intp, rows_type, types.intp)
+def _copy_run(builder: Any, address: Any, stride: Any, dtype_code: Any, rows: Any, row_stride: Any) -> None:
+    """Copy `_RUN` vectors, `stride` bytes apart, to rows `row_stride` apart."""
+    values = _converted(builder, _strided(builder, address, stride, _RUN), dtype_code, FLOATS)
+    _store_rows(builder, values, rows, row_stride)
 
+
+@lowered(types.void, types.intp, types.intp, types.intp, rows_type)
+def _copy_transposed(builder: Any, address: Any, stride: Any, dtype_code: Any, rows: Any) -> None:
+    """Copy `LANES` vectors, `stride` bytes apart, so that each becomes one lane of `LANES` rows."""
+    values = _converted(builder, _strided(builder, address, stride, LANES), dtype_code, FLOATS)
     half = LANES // 2
-    rows = [builder.load(row(source, index), align=4, typ=FLOATS) for index in range(LANES)]
     zips = [INTS([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, half)]
     # log2(LANES) perfect shuffles transpose a square.
     for _ in range(half.bit_length()):
-        rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
-    for index, value in enumerate(rows):
-        builder.store(value, row(target, index), 4)
+        values = [
+            builder.shuffle_vector(values[i], values[i + half], order) for i in range(half) for order in zips
+        ]
+    _store_rows(builder, values, rows, stride.type(1))
+
+
+@lowered(types.void, types.intp)
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    # A read of data, into the second-level cache. It never faults.
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, INT(0), INT(2), INT(1))
 
 
 @inline
@@ -103,40 +126,54 @@ def _address(cube: Cube, pixel: int) -> int:
     return cube.address + pixel // cube.columns * cube.row_stride + pixel % cube.columns * cube.column_stride
 
 
-@inline
-def _load_pixels(cube: Cube, start: int, stop: int, tile: Rows) -> None:
-    """Put pixels into `tile` as float32: `cube.delays` rows for each group of `LANES`.
+def tile_rows(delays: int) -> int:
+    """Return how many rows `next_group` needs."""
+    return _RUN * delays
 
-    Lanes past `stop` repeat the last pixel.
+
+@inline
+def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Rows:
+    """Return the counts, one row for each delay, of the group of pixels from `pixel` on.
+
+    Call it for each group from `start` to `stop` in turn. Lanes past `stop` repeat the last pixel.
     """
     delays, code = cube.delays, cube.dtype_code
-    while start < stop:
-        address = _address(cube, start)
-        groups = min(stop - start, cube.columns - start % cube.columns) // LANES
-        if groups and cube.column_stride == cube.item_bytes:
-            # Long runs along each gate's image keep the prefetcher ahead.
+    slot = (pixel - start) // LANES % _RUN
+    run_start = pixel - slot * LANES
+    if cube.column_stride == cube.item_bytes and _in_one_row(cube, run_start, _RUN * LANES, stop):
+        # Whole cache lines of each gate's image, for several groups at once.
+        if slot == 0:
+            address = _address(cube, pixel)
             for delay in range(delays):
-                for group in range(groups):
-                    offset = delay * cube.delay_stride + group * LANES * cube.item_bytes
-                    tile[group * delays + delay] = _read_lanes(address + offset, code)
-        elif groups and cube.delay_stride == cube.item_bytes and delays >= LANES:
-            groups = 1
-            square = registers()
-            for block in range(0, delays, LANES):
-                delay = min(block, delays - LANES)
-                for lane in range(LANES):
-                    square[lane] = _read_lanes(
-                        address + lane * cube.column_stride + delay * cube.item_bytes, code
-                    )
-                _transpose(square, tile + delay)
-        else:
-            groups = 1
-            for lane in range(LANES):
-                address = _address(cube, min(start + lane, stop - 1))
-                for delay in range(delays):
-                    tile[delay, lane] = _read_number(address + delay * cube.delay_stride, code)
-        start += groups * LANES
-        tile = tile + groups * delays
+                _copy_run(
+                    address + delay * cube.delay_stride, LANES * cube.item_bytes, code, tile + delay, delays
+                )
+        return tile + slot * delays
+    if cube.delay_stride == cube.item_bytes and delays >= LANES and _in_one_row(cube, pixel, LANES, stop):
+        address = _address(cube, pixel)
+        for block in range(0, delays, LANES):
+            delay = min(block, delays - LANES)
+            _copy_transposed(address + delay * cube.item_bytes, cube.column_stride, code, tile + delay)
+        return tile
+    for lane in range(LANES):
+        address = _address(cube, min(pixel + lane, stop - 1))
+        for delay in range(delays):
+            tile[delay, lane] = _read_number(address + delay * cube.delay_stride, code)
+    return tile
+
+
+@inline
+def _in_one_row(cube: Cube, pixel: int, pixels: int, stop: int) -> bool:
+    end = pixel + pixels
+    return end <= stop and (end <= cube.columns or pixel % cube.columns + pixels <= cube.columns)
+
+
+@inline
+def read_ahead(cube: Cube, pixel: int, delay: int) -> None:
+    """Ask for a little of a later group's counts. Called for each delay, it hides the wait for memory."""
+    stride = LANES * cube.item_bytes if cube.delay_stride == cube.item_bytes else cube.delay_stride
+    ahead = (2 if cube.delay_stride == cube.item_bytes else 2 * _RUN) * LANES
+    _prefetch(cube.address + (pixel + ahead) * cube.column_stride + delay * stride)
 
 
 @inline
@@ -180,25 +217,3 @@ def store_status(values: NDArray[np.uint8], start: int, lanes: Lanes) -> None:
     row[0] = lanes
     for lane in range(values.size - start):
         values[start + lane] = int(row[0, lane])
-
-
-def tile_rows(delays: int) -> int:
-    """Return how many rows `next_group` needs: several groups, if they fit the second-level cache."""
-    return max(1, min(16, 4096 // delays)) * delays
-
-
-_tile_rows = inline(tile_rows)
-
-
-@inline
-def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Rows:
-    """Return the counts, one row for each delay, of the group from `pixel` on.
-
-    Call it for each group from `start` to `stop` in turn: it reads ahead into `tile`.
-    """
-    # Decays that lie one after another gain nothing from reading ahead.
-    groups = 1 if cube.delay_stride == cube.item_bytes else _tile_rows(cube.delays) // cube.delays
-    slot = np.uint32((pixel - start) // LANES) % np.uint32(groups)
-    if slot == 0:
-        _load_pixels(cube, pixel, min(pixel + groups * LANES, stop), tile)
-    return tile + int(slot) * cube.delays

@@ -34,7 +34,7 @@ def phasors(
         for i in range(6):
             sums[i] = 0.0
         for k in range(image.used.size):
-            photons = read_photons(image, counts, image.used[k], tally)
+            photons = read_photons(image, pixel, counts, image.used[k], tally)
             for i in range(6):
                 sums[i] += photons * tail.weights[k, i]
         photons, status = close_tally(image, pixel, counts, tally, 0.0)

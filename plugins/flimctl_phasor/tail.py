@@ -141,9 +141,7 @@ def _plan(
     for column, members in ((EARLY, tail[: tail.size // 2]), (LATE, tail[tail.size // 2 :]), (BASE, base)):
         weights[members, column] = 1 / max(members.size, 1)
 
-    tau_ns = np.geomspace(
-        np.ptp(since_ns[tail]) / 16, np.ptp(since_ns[tail]) * (2.5 if own_base else 5), 96
-    )
+    tau_ns = np.geomspace(np.ptp(since_ns[tail]) / 16, np.ptp(since_ns[tail]) * (2.5 if own_base else 5), 96)
     early, late, left = weights[:, EARLY:].T @ np.exp(-since_ns[:, None] / tau_ns)
     ratio = (late - left) / (early - left)
     rate = np.array([[0], [1j * omega_per_ns]]) - 1 / tau_ns
