@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import Msg, MsgGenerator
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic_core import to_jsonable_python
 
 from flimctl.errors import InputError, suggest
 from flimctl.model.devices import Channel, PulsedLaser
@@ -28,6 +30,15 @@ class Series(BaseModel):
     @classmethod
     def _one_or_many(cls, channels: object) -> object:
         return [channels] if isinstance(channels, str) else channels
+
+    @field_validator("md")
+    @classmethod
+    def _storable(cls, md: dict[str, Any] | None) -> Any:
+        if taken := {"uid", "time", "run", "obj", "command"} & set(md or ()):
+            raise ValueError(f"Bluesky keeps the key {min(taken)!r} for itself. Choose another")
+        if not isinstance((md or {}).get("sample", ""), str | dict):
+            raise ValueError("Give 'sample' as text or as a dictionary")
+        return to_jsonable_python(md, fallback=_from_numpy)
 
     @property
     def back_to_back(self) -> bool:
@@ -94,6 +105,14 @@ def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[None]:
 
     # A pause just after the event would otherwise replay it.
     yield from bpp.rewindable_wrapper(emit(), False)
+
+
+def _from_numpy(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise ValueError(
+            f"A {type(value).__name__} cannot be stored. Use text, numbers, lists and dictionaries"
+        )
+    return value.tolist()
 
 
 def _move(targets: Mapping[Any, Any]) -> MsgGenerator[None]:

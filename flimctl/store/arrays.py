@@ -75,7 +75,9 @@ def data_key(source: str, dims: Sequence[str], shape: Sequence[int], dtype: np.d
 def resource_fields(path: Path, key: str, description: Any) -> dict[str, Any]:
     """Return the fields of the stream resource for an array with this `data_key` description."""
     chunks = row_chunks(description["shape"], np.dtype(description["dtype_numpy"]))
-    return {"mimetype": MIMETYPE, "uri": uri_of(path), "data_key": key, "parameters": {"chunk_shape": chunks}}
+    # Without a multiplier, the catalogue takes a row of one element for a scalar.
+    parameters = {"chunk_shape": chunks} | ({"multiplier": 1} if description["shape"] == [1] else {})
+    return {"mimetype": MIMETYPE, "uri": uri_of(path), "data_key": key, "parameters": parameters}
 
 
 def open_rows(path: Path) -> zarr.Array[Any]:

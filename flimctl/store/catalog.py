@@ -25,7 +25,7 @@ from tiled.structures.core import Spec
 
 from flimctl.errors import InputError
 from flimctl.store.arrays import uri_of
-from flimctl.store.folder import DATABASES, Folder, follow, tables_uri
+from flimctl.store.folder import DATABASES, Claim, Folder, follow, tables_uri
 
 default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
 # The server has a handler of its own, and would announce itself on the terminal.
@@ -50,28 +50,31 @@ class Store:
     def open(cls, path: str | os.PathLike[str], *, create: bool) -> Store:
         """Open the store at `path`, with `create` for writing. Each call needs a `release`."""
         folder = Folder.checked(path, create=create)
-        if create and not folder.writable:
+        writable = folder.writable and not folder.written_by_another_path()
+        if create and not writable:
             raise InputError(
-                f"{folder.root} is read-only. Read it with open_store, or write to another store."
+                f"{folder.root} is read-only, or is being written under another path. "
+                "Read it with open_store, or write to another store."
             )
         with cls._opening:
             store = cls._open.get(folder.root)
-            if store and store._identity != _identity(folder):
-                # The folder was replaced, and the old connections would write to deleted files.
+            if store and (store._identity != _identity(folder) or writable > store._writable):
+                # The old connections lead to deleted files, or to a copy that is about to fall behind.
                 store._close()
             if folder.root not in cls._open:
-                cls._open[folder.root] = cls(folder)
+                cls._open[folder.root] = cls(folder, writable)
             store = cls._open[folder.root]
-            if folder.writable:
+            if writable:
                 store._recover()
             store._users += 1
             return store
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, writable: bool) -> None:
         self.folder = folder
+        self._writable = writable
         self._users = 0
         with contextlib.ExitStack() as resources:
-            if folder.writable:
+            if writable:
                 with folder.writing():
                     root = _serve(folder, folder.root, resources)
             else:
@@ -95,7 +98,7 @@ class Store:
 
     def _recover(self) -> None:
         """Close the runs of writers that died, and delete the results that they left half done."""
-        for claim in self.folder.abandoned():
+        for claim in filter(Claim.lock, self.folder.claims()):
             with self.folder.writing():
                 run, result = self.acquisitions.get(claim.uid), self.results.get(claim.uid)
                 if run is not None and "stop" not in run.metadata:
@@ -129,6 +132,11 @@ class Runs(CatalogOfBlueskyRuns):  # type: ignore[misc]
     """A databroker catalogue of a store's acquisitions, or of its results."""
 
     store: Store | None = None
+
+    def __len__(self) -> int:
+        # Tiled remembers a length for a second, in which a run may be added.
+        self._cached_len = None
+        return int(super().__len__())
 
     @property
     def results(self) -> Any:

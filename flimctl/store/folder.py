@@ -96,17 +96,23 @@ class Folder:
             lock.release()
 
     def claim(self, uid: str) -> Claim:
-        """Mark a run or a result as unfinished, with this process as its writer."""
+        """Mark a run, a result or a recorder as unfinished, with this process as its writer."""
         claim = Claim(self.root / "unfinished" / uid)
         claim.lock()
-        claim.mark.touch()
+        claim.mark.write_text(str(self.root), encoding="utf-8")
         return claim
 
-    def abandoned(self) -> Iterator[Claim]:
-        """Take over, one by one, the unfinished runs and results whose writer has died."""
-        for path in sorted(self.root.glob("unfinished/*")):
-            if not path.suffix and (claim := Claim(path)).lock():
-                yield claim
+    def claims(self) -> list[Claim]:
+        """Return the marks of everything unfinished, whether or not its writer lives."""
+        return [Claim(path) for path in sorted(self.root.glob("unfinished/*")) if not path.suffix]
+
+    def written_by_another_path(self) -> bool:
+        """Whether a living writer knows this store by another path, as through a second mount."""
+        for claim in self.claims():
+            if not claim.lock():
+                return claim.writers_root() not in (str(self.root), "")
+            claim.abandon()
+        return False
 
 
 class Claim:
@@ -125,6 +131,13 @@ class Claim:
             return False
         return True
 
+    def writers_root(self) -> str:
+        """Return the path by which the writer knows the store, or nothing if it has just finished."""
+        try:
+            return self.mark.read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return ""
+
     def abandon(self) -> None:
         """Leave the mark, so that the store's next user tidies up."""
         self._lock.release()
@@ -139,8 +152,8 @@ class Claim:
 
 
 def tables_uri(databases: Path) -> str:
-    """Return the URI of the database of events."""
-    return f"sqlite:///{databases.as_posix()}/tables.db"
+    """Return the URI of the database of events, spelled as Tiled records it."""
+    return f"sqlite://localhost/{databases.as_posix()}/tables.db"
 
 
 def follow(root: Path, databases: Path) -> None:

@@ -1,5 +1,6 @@
 """Results as runs in the sibling catalogue, linked to their acquisition."""
 
+import re
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -29,15 +30,17 @@ class Draft:
         """Enter the finished maps in the catalogue. Doing so once keeps its lock free for acquisitions."""
         maps = describe_maps(self.folder)
         run: Any = compose_run(uid=self.uid, metadata={"provenance": maps["attrs"], **metadata})
+        # A data key cannot hold a dot or a slash.
+        variables = {re.sub(r"[./]", "_", name): variable for name, variable in maps["data_vars"].items()}
         keys = {
             name: data_key("analysis", variable["dims"], variable["shape"], np.dtype(variable["dtype"]))
-            for name, variable in maps["data_vars"].items()
+            for name, variable in variables.items()
         }
         stream = run.compose_descriptor(name="primary", data_keys=keys)
         write = DocumentWriter(self._store.folder, self._store.results)
         write("start", run.start_doc)
         write("descriptor", stream.descriptor_doc)
-        for name, variable in maps["data_vars"].items():
+        for name, variable in variables.items():
             resource = run.compose_stream_resource(**resource_fields(variable["path"], name, keys[name]))
             rows, events = StreamRange(start=0, stop=blocks), StreamRange(start=1, stop=blocks + 1)
             write("stream_resource", resource.stream_resource_doc)
