@@ -10,6 +10,7 @@ from .model.devices import DeviceError as DeviceError
 from .model.noise import Analog as Analog
 from .model.noise import Binomial as Binomial
 from .model.noise import Poisson as Poisson
+from .model.photons import Photons as Photons
 from .model.response import GateResponse as GateResponse
 from .model.response import GaussianResponse as GaussianResponse
 from .model.response import MeasuredResponse as MeasuredResponse

@@ -8,16 +8,20 @@ from flimctl.analysis.base import Analysis
 from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
 from flimctl.errors import FlimctlError, InputError
-from flimctl.fitting.fit import fit_pixels, fitted_photons
+from flimctl.fitting.dye import response_from_dye
+from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.fitting.projection import weighted_sum
 from flimctl.fitting.screening import Image, close_tally, open_tally, read_photons
 from flimctl.fitting.setup import Setup
+from flimctl.fitting.sharing import SharedLifetimes, fit_shared
+from flimctl.fitting.species import Species
 from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
 from flimctl.model.devices import DeviceError, GatedCamera, PulsedLaser, Stage, Sweep
 from flimctl.model.maps import flatten_map
 from flimctl.model.noise import Analog, Binomial, Poisson
+from flimctl.model.photons import Photons
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse
 from flimctl.model.status import Status
 from flimctl.physics.curves import expected_counts
@@ -31,6 +35,8 @@ if TYPE_CHECKING:
     from flimctl.hardware.status import Task
     from flimctl.hardware.stream import ZarrStream
     from flimctl.io.read import read
+    from flimctl.io.reader import Reader, Recording, check_size
+    from flimctl.io.t3.scan import RecordFormat, T3Scan
     from flimctl.store.catalog import open_store
 
 # These load Ophyd or Tiled, which an analysis must not have to wait for.
@@ -39,9 +45,14 @@ _LAZY = {
     "Control": "hardware.instrument",
     "Instrument": "hardware.instrument",
     "LaserBase": "hardware.laser",
+    "Reader": "io.reader",
+    "RecordFormat": "io.t3.scan",
+    "Recording": "io.reader",
     "StageBase": "hardware.stage",
+    "T3Scan": "io.t3.scan",
     "Task": "hardware.status",
     "ZarrStream": "hardware.stream",
+    "check_size": "io.reader",
     "open_store": "store.catalog",
     "read": "io.read",
 }
@@ -62,6 +73,7 @@ __all__ = [
     "Control",
     "Decays",
     "DeviceError",
+    "Fit",
     "FlimctlError",
     "GateResponse",
     "GatedCamera",
@@ -71,22 +83,31 @@ __all__ = [
     "Instrument",
     "LaserBase",
     "MeasuredResponse",
+    "Photons",
     "PixelAnalysis",
     "Poisson",
     "PulsedLaser",
+    "Reader",
+    "RecordFormat",
+    "Recording",
     "Setup",
+    "SharedLifetimes",
+    "Species",
     "Stage",
     "StageBase",
     "Status",
     "Sweep",
+    "T3Scan",
     "Task",
     "ZarrStream",
     "as_maps",
+    "check_size",
     "close_tally",
     "example_decays",
     "expected_counts",
     "fit_mixture",
     "fit_pixels",
+    "fit_shared",
     "fitted_photons",
     "flatten_map",
     "lifetime_bound_ns",
@@ -94,6 +115,7 @@ __all__ = [
     "open_tally",
     "read",
     "read_photons",
+    "response_from_dye",
     "vector",
     "weighted_sum",
 ]
