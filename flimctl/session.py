@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import gc
 import os
 import threading
 import warnings
@@ -73,6 +74,9 @@ class Session:
                 run.metadata["start"].get("scan_id", 0) for run in self.db.values().tail(1)
             )
             self.RE.subscribe(self.record)
+            # A full collection of all that the libraries hold would stall a run for a third of a second.
+            gc.freeze()
+            stack.callback(gc.unfreeze)
             self._hardware, self._resources = hardware, stack.pop_all()
         self._closed = False
         atexit.register(self._analyses.cancel)
@@ -80,8 +84,10 @@ class Session:
     def record(self, name: str, document: Any) -> None:
         """Store a document and tell the analyses. Subscribe this to a RunEngine of your own."""
         self._check_open()
-        self._recorder(name, document)
-        self._analyses(name, document)
+        # An event's sweep is already on disk, so workers can start while it is catalogued.
+        takers = (self._analyses, self._recorder) if name == "event" else (self._recorder, self._analyses)
+        for take in takers:
+            take(name, document)
 
     def subscribe(
         self,

@@ -211,8 +211,15 @@ class Lane:
             "whole_dims": list(self.analysis.whole_dims),
             "warning": "\n".join(job.warnings),
         }
-        job.draft.publish(job.done, link)
-        self._retire(job)
+        with self._store.publishing:
+            # The maps are on disk, so nobody need wait for the catalogue.
+            self._retire(job)
+            try:
+                job.draft.publish(job.done, link)
+            except Exception:
+                logger.exception(
+                    "The result of %r was not catalogued, and will be computed again.", self._name
+                )
 
     def _fail(self, job: Job, error: Exception) -> None:
         where = f"The analysis {self._name!r} failed on run {job.sweeps.uid[:8]}."

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Analyses:
-    """The subscriptions of one store. Call it with each document, once that is stored."""
+    """The subscriptions of one store. Call it with each document."""
 
     def __init__(self, store: Store, timeout_s: float) -> None:
         self._store = store

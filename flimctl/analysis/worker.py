@@ -5,6 +5,7 @@ the workers of a process pool, it ends when its parent is killed and leaves no h
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -111,6 +112,8 @@ def _serve() -> None:
             if held is None:
                 held = pickle.loads(request)
                 held.start()
+                # Otherwise a collection now and then walks all that was imported, and delays one answer.
+                gc.freeze()
             else:
                 answer = held(pickle.loads(request))
         except BaseException as error:

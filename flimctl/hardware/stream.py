@@ -10,7 +10,7 @@ from event_model import ComposeStreamResource, StreamRange
 from numpy.typing import DTypeLike, NDArray
 
 from flimctl.model.devices import DeviceError
-from flimctl.store.arrays import data_key, resource_fields, write_row
+from flimctl.store.arrays import MIMETYPE, data_key, row_chunks, uri_of, write_row
 
 
 class ZarrStream:
@@ -25,7 +25,9 @@ class ZarrStream:
     ) -> None:
         self._path = folder / f"{uuid.uuid4()}.zarr"
         self.description = data_key(key, dims, shape, np.dtype(dtype))
-        self._bundle = ComposeStreamResource()(**resource_fields(self._path, key, self.description))
+        self._bundle = ComposeStreamResource()(
+            MIMETYPE, uri_of(self._path), key, {"chunk_shape": row_chunks(shape, np.dtype(dtype))}
+        )
         self._offered: Any = None
         self._rows = 0
         self._written = 0

@@ -72,14 +72,6 @@ def data_key(source: str, dims: Sequence[str], shape: Sequence[int], dtype: np.d
     }
 
 
-def resource_fields(path: Path, key: str, description: Any) -> dict[str, Any]:
-    """Return the fields of the stream resource for an array with this `data_key` description."""
-    chunks = row_chunks(description["shape"], np.dtype(description["dtype_numpy"]))
-    # Without a multiplier, the catalogue takes a row of one element for a scalar.
-    parameters = {"chunk_shape": chunks} | ({"multiplier": 1} if description["shape"] == [1] else {})
-    return {"mimetype": MIMETYPE, "uri": uri_of(path), "data_key": key, "parameters": parameters}
-
-
 def open_rows(path: Path) -> zarr.Array[Any]:
     """Open an array for reading. A chunk that is missing is an error, never zeros."""
     return zarr.open_array(path, mode="r").with_config({"read_missing_chunks": False})

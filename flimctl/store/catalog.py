@@ -73,6 +73,8 @@ class Store:
         self.folder = folder
         self._writable = writable
         self._users = 0
+        self.publishing = threading.RLock()
+        """Held while a result that the user may already have is entered in the catalogue."""
         with contextlib.ExitStack() as resources:
             if writable:
                 with folder.writing():
@@ -95,6 +97,11 @@ class Store:
         runs: Runs = self.acquisitions.new_variation()
         runs.store = self
         return runs
+
+    def settled_results(self) -> Any:
+        """Return the catalogue of results, once it lists all that this process has handed out."""
+        with self.publishing:
+            return self.results
 
     def _recover(self) -> None:
         """Close the runs of writers that died, and delete the results that they left half done."""
@@ -141,7 +148,7 @@ class Runs(CatalogOfBlueskyRuns):  # type: ignore[misc]
     @property
     def results(self) -> Any:
         """The sibling catalogue, where each run holds the maps of one analysis of one acquisition."""
-        return self.parent["results"]
+        return self.store.settled_results() if self.store else self.parent["results"]
 
     def close(self) -> None:
         """Let go of the store's files. Lazy arrays that were read from it still load."""

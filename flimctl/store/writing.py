@@ -1,4 +1,4 @@
-"""Putting documents into a catalogue."""
+"""Putting a RunEngine's documents into the catalogue."""
 
 import uuid
 from typing import Any
@@ -9,47 +9,50 @@ from flimctl.errors import InputError
 from flimctl.store.folder import Claim, Folder
 
 
-class DocumentWriter:
-    """A callback that returns once its document would survive the death of the process."""
+class Recorder:
+    """A RunEngine callback that stores acquisitions, and marks each as unfinished until it stops.
+
+    Documents that only lead up to an event are stored with it. The event then reaches live analysis
+    without waiting for the catalogue.
+    """
 
     def __init__(self, folder: Folder, catalog: Any) -> None:
         self._folder = folder
         # Larger batches are lost in a crash, and SQLite tables cannot hold arrays of any size.
         self._writer = TiledWriter(catalog, batch_size=1, max_array_size=0)
-
-    def __call__(self, name: str, document: Any) -> None:
-        with self._folder.writing():
-            self._writer(name, document)
-
-
-class Recorder(DocumentWriter):
-    """Writes acquisitions, and marks each as unfinished until its stop document is stored."""
-
-    def __init__(self, folder: Folder, catalog: Any) -> None:
-        super().__init__(folder, catalog)
+        self._waiting: list[tuple[str, Any]] = []
         self._claims: dict[str, Claim] = {}
-        self._streams: dict[str, str] = {}
-        """The stream of each descriptor and stream resource, by uid."""
+        self._descriptors: dict[str, Any] = {}
+        self._stream_of_resource: dict[str, str] = {}
         # Between runs too, nobody may point the catalogue at another path.
         self._presence = folder.claim(str(uuid.uuid4()))
 
     def __call__(self, name: str, document: Any) -> None:
+        can_wait = name in ("descriptor", "stream_resource")
         if name == "start":
             self._claims[document["uid"]] = self._folder.claim(document["uid"])
-        if name == "stream_datum":
-            self._check_one_stream(document)
-        super().__call__(name, document)
-        if name == "descriptor":
-            self._streams[document["uid"]] = document["name"]
+        elif name == "descriptor":
+            self._descriptors[document["uid"]] = document
+        elif name == "stream_datum":
+            descriptor = self._descriptors[document["descriptor"]]
+            self._check_one_stream(document["stream_resource"], descriptor["name"])
+            # A flyer's stream has nothing but external data, and no events.
+            can_wait = any("external" not in key for key in descriptor["data_keys"].values())
+        self._waiting.append((name, document))
+        if not can_wait:
+            due, self._waiting = self._waiting, []
+            with self._folder.writing():
+                for entry in due:
+                    self._writer(*entry)
         if name == "stop":
             self._claims.pop(document["run_start"]).finish()
             if not self._claims:
-                self._streams.clear()
+                self._descriptors.clear()
+                self._stream_of_resource.clear()
 
-    def _check_one_stream(self, datum: Any) -> None:
+    def _check_one_stream(self, resource: str, stream: str) -> None:
         """Refuse an array that feeds two streams: the catalogue would show its first rows in both."""
-        stream = self._streams[datum["descriptor"]]
-        if (first := self._streams.setdefault(datum["stream_resource"], stream)) != stream:
+        if (first := self._stream_of_resource.setdefault(resource, stream)) != stream:
             raise InputError(
                 f"A detector was read into both {first!r} and {stream!r}. Give each its own run."
             )

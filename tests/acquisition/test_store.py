@@ -205,12 +205,15 @@ def test_a_kill_between_datum_and_event_keeps_the_completed_sweeps(tmp_path):
         from bench import Total, wait_until
         mapped = []
         s.subscribe(Total, on_maps=lambda *arguments: mapped.append(1))
-        def die(name, document):
+        from bluesky_tiled_plugins import TiledWriter
+        write = TiledWriter.__call__
+        def write_and_die(writer, name, document):
+            write(writer, name, document)
             if name == "stream_datum" and document["indices"]["start"] == 3:
-                wait_until(lambda: mapped)
                 print(*(child.pid for child in psutil.Process().children()))
                 psutil.Process().kill()
-        s.RE.subscribe(die)
+        TiledWriter.__call__ = write_and_die
+        s.RE.subscribe(lambda *arguments: wait_until(lambda: mapped), "event")
         s.RE(gate_sweep(camera, laser, repeats=5, channels=["green", "red"]))
     """
     with start_script(tmp_path / "runs", body) as writer:

@@ -101,9 +101,15 @@ class SimSpad(CameraBase):
         lit = np.full(closing.size, self.laser.emission.get())
         if not self.settings.real_time:
             return self._record(truth, sweep, lit, self._rng, cancelled)
+
+        def record_late() -> NDArray[Any]:
+            # A real camera leaves the processor to the analysis of the sweep before.
+            cancelled.wait(0.45 * sweep.duration_s)
+            return self._record(truth, sweep, lit, self._rng, cancelled)
+
         # The counts are computed while the gates run, and again if the light did not stay as it began.
         with ThreadPoolExecutor(1, "Simulating") as pool:
-            counts = pool.submit(self._record, truth, sweep, lit, self._rng, cancelled)
+            counts = pool.submit(record_late)
             seen = np.array(list(self._light_at(closing, cancelled)))
         if cancelled.is_set() or (seen == lit).all():
             return counts.result()
