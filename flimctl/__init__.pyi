@@ -3,7 +3,13 @@ from .errors import AnalysisError as AnalysisError
 from .errors import FlimctlError as FlimctlError
 from .errors import FlimctlWarning as FlimctlWarning
 from .errors import InputError as InputError
+from .io.images import read_labels as read_labels
 from .io.read import read as read
+from .regions.labels import label_by_intensity as label_by_intensity
+from .regions.labels import label_by_phasor as label_by_phasor
+from .regions.table import region_table as region_table
+from .regions.table import write_csv as write_csv
+from .regions.unmixing import unmix as unmix
 from .model.calibration import Calibration as Calibration
 from .model.decays import Decays as Decays
 from .model.devices import DeviceError as DeviceError

@@ -2,8 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ValidationError
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 
 class FlimctlError(Exception):
@@ -31,6 +33,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def validated[Model: BaseModel](model: type[Model], values: dict[str, object], *, owner: str) -> Model:
     """Build settings from `values`, or raise one `InputError` that names every wrong key."""
+    from pydantic import ValidationError
+
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -1,7 +1,8 @@
 """What an analysis plugin is."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import ClassVar, Self
 
 import xarray as xr
 from pydantic import BaseModel, ConfigDict
@@ -22,6 +23,13 @@ class Analysis(BaseModel):
 
     whole_dims: ClassVar[tuple[str, ...]] = ()
     """Dimensions that `analyze` wants whole, besides ``y``, ``x`` and ``delay``."""
+
+    def prepare(self, images: Iterable[Decays]) -> Self:
+        """Look over all images of one channel first, and return the analysis to apply to each of them.
+
+        A live run gives one image at a time.
+        """
+        return self
 
     @abstractmethod
     def analyze(self, data: Decays) -> xr.Dataset:

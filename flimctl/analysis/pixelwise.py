@@ -1,21 +1,26 @@
 """What analyses that treat each pixel alone have in common: binning, masks, thresholds and advice."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from pydantic import Field, FiniteFloat, NonNegativeFloat, model_validator
+from pydantic import Field, FiniteFloat, InstanceOf, NonNegativeFloat, model_validator
 
 from flimctl.analysis.base import Analysis
 from flimctl.errors import InputError
 from flimctl.fitting.setup import Setup
+from flimctl.io.images import read_labels
+from flimctl.io.read import read
 from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
 from flimctl.model.maps import check_fits
+from flimctl.model.noise import Poisson
 from flimctl.model.pooling import pool_sum
 from flimctl.model.status import Status, status_attrs
 
@@ -29,15 +34,23 @@ class PixelAnalysis(Analysis):
     """Pool n × n pixels first."""
     min_photons: NonNegativeFloat = 50
     """Leave out pixels with fewer photons than this, after binning."""
-    mask: xr.DataArray | np.ndarray | None = None
-    """An image, before binning, that is true or non-zero where pixels are wanted."""
+    mask: xr.DataArray | np.ndarray | Path | None = None
+    """An image or its path, before binning, that is true or non-zero where pixels are wanted."""
     window_ns: tuple[FiniteFloat, FiniteFloat] | None = None
     """The first and last delay to use. By default, all but the dead bins at the ends of a TCSPC window."""
     background: NonNegativeFloat | xr.DataArray | None = None
     """Counts per gate or bin in one pixel before binning, if known. By default it is estimated."""
+    dead_time_ns: NonNegativeFloat | None = None
+    """Correct TCSPC data for this dead time after each photon, if its noise model does not say."""
+    reference: InstanceOf[Decays] | Path | None = None
+    """A dye of one known lifetime, recorded in the same way, to use in place of the response."""
+    reference_tau_ns: NonNegativeFloat | None = None
+    """The lifetime of the reference."""
 
     @model_validator(mode="after")
-    def _check_window(self) -> Self:
+    def _check_pairs(self) -> Self:
+        if (self.reference is None) != (self.reference_tau_ns is None):
+            raise ValueError("reference and reference_tau_ns go together: give both")
         if self.window_ns and self.window_ns[0] >= self.window_ns[1]:
             raise ValueError(f"window_ns is {self.window_ns}, but its start must come before its stop")
         return self
@@ -63,30 +76,46 @@ class PixelAnalysis(Analysis):
 
     def response_note(self, setup: Setup) -> str:
         """Return where the response came from, in words."""
-        return setup.response_note()
+        return (
+            setup.response_note()
+            if self.reference is None
+            else f"reference dye of {self.reference_tau_ns} ns"
+        )
+
+    def dye_for(self, data: Decays) -> Decays:
+        """Return the reference that matches a binned image: pixel for pixel on a camera, else summed."""
+        dye = self.reference if isinstance(self.reference, Decays) else read(self.reference)
+        if "channel" in dye.counts.dims and "channel" in data.counts.coords:
+            matching = np.flatnonzero(dye.counts["channel"].values == data.counts["channel"].values)
+            dye = dye.isel(channel=matching[0]) if matching.size else dye
+        if set(dye.pixel_sizes) - {"y", "x"}:
+            raise InputError(
+                f"The reference must be one image, but it has {dye.pixel_sizes}. Select one with .isel."
+            )
+        if dye.kind != data.kind or not math.isclose(dye.period_ns, data.period_ns, rel_tol=1e-3):
+            raise InputError(f"The reference, {dye}, was not recorded like the data, {data}.")
+        dye = dye.load()
+        # A camera's pixels each have their own gate; a scanner's share one detector.
+        if data.kind == "gated" and (binned := dye.bin(self.binning)).pixel_sizes == data.pixel_sizes:
+            return replace(binned, counts=binned.counts.transpose(*data.counts.dims))
+        return dye.sum()
 
     def setup(self, data: Decays) -> Setup:
         """Return the image as it is to be measured: masked and binned."""
-        calibration = data.calibration or Calibration()
         if self.mask is not None:
-            unwanted = ~self._wanted(data)
-            bad = calibration.bad_pixels
-            calibration = replace(
-                calibration, bad_pixels=unwanted if bad is None else unwanted | bad.astype(bool)
-            )
-        if self.background is not None:
-            # As dark counts, it is pooled along with the pixels.
-            calibration = replace(calibration, dark_counts=self.background)
-        if self.mask is not None or self.background is not None:
-            data = replace(data, calibration=calibration)
-        data = data.bin(self.binning)
-        background = (
-            data.calibration.dark_counts if data.calibration and self.background is not None else None
+            calibration, unwanted = data.calibration or Calibration(), ~self._wanted(data)
+            if calibration.bad_pixels is not None:
+                unwanted = unwanted | calibration.bad_pixels.astype(bool)
+            data = replace(data, calibration=replace(calibration, bad_pixels=unwanted))
+        if self.dead_time_ns is not None:
+            data = replace(data, noise=Poisson(self.dead_time_ns))
+        setup = Setup(data, self.window_ns, min_photons=self.min_photons)
+        return (setup if self.background is None else setup.with_background(self.background)).binned(
+            self.binning
         )
-        return Setup(data, self.window_ns, background, self.min_photons)
 
     def _wanted(self, data: Decays) -> xr.DataArray:
-        mask = self.mask
+        mask = read_labels(self.mask) if isinstance(self.mask, Path) else self.mask
         if not isinstance(mask, xr.DataArray):
             dims = [dim for dim in ("y", "x") if dim in data.counts.dims]
             if np.ndim(mask) != len(dims):
@@ -105,6 +134,7 @@ class PixelAnalysis(Analysis):
         for code, remedy in {
             Status.INVALID: "hold NaN, negative counts or more counts than frames. Give raw counts and their noise",
             Status.SATURATED: "are saturated. Shorten the exposure or lower the laser's power",
+            Status.UNDETERMINED: "cannot support this fit. Use fewer components, shared=True or more binning",
         }.items():
             if np.count_nonzero(codes == code) > wanted.sum() / 2:
                 return f"Most pixels {remedy}."
@@ -133,11 +163,18 @@ class PixelAnalysis(Analysis):
 def as_maps(
     setup: Setup, flat: Mapping[str, NDArray[Any]], status: NDArray[np.uint8], units: Mapping[str, str]
 ) -> dict[str, xr.Variable]:
-    """Return flattened maps as variables in the image's shape, for each name in `units` that is there."""
+    """Return flattened maps as variables in the image's shape, for each name in `units` that is there.
+
+    A map with several rows gains the dimension ``component``.
+    """
     sizes = setup.data.pixel_sizes
     dims, shape = tuple(sizes), tuple(sizes.values())
     variables = {
-        name: xr.Variable(dims, flat[name].reshape(shape), {"units": unit})
+        name: xr.Variable(
+            ("component", *dims)[2 - flat[name].ndim :],
+            flat[name].reshape(flat[name].shape[:-1] + shape),
+            {"units": unit},
+        )
         for name, unit in units.items()
         if name in flat
     }

@@ -6,21 +6,32 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from flimctl.errors import FlimctlError
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit code."""
-    args = _parser().parse_args(argv)
-    from flimctl.errors import FlimctlError
-
     try:
+        args = _parser().parse_args(argv)
         importlib.import_module(f"flimctl.cli.{args.command}").run(args)
-    except (FlimctlError, OSError) as error:
-        print(f"flimctl {args.command}: {error}", file=sys.stderr)
+    except (FlimctlError, OSError, MemoryError) as error:
+        print(f"flimctl: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"flimctl {args.command}: interrupted", file=sys.stderr)
+        print("flimctl: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+class _AnalyzeHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, *unused: object) -> None:  # type: ignore[override]
+        parser.print_help()
+        # Without --with, the answer comes at once: no analysis is imported.
+        if args.analysis:
+            from flimctl.cli.analyze import settings_help
+
+            print(f"\n{settings_help(args.analysis)}")
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,6 +39,37 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     store = argparse.ArgumentParser(add_help=False)
     store.add_argument("--store", type=Path, default=Path("runs"), metavar="DIR", help="default: ./runs")
+
+    demo = commands.add_parser("demo", help="run a simulated sweep and draw its lifetime map")
+    demo.add_argument(
+        "--out", type=Path, default=Path("flimctl-demo"), metavar="DIR", help="default: ./flimctl-demo"
+    )
+    demo.add_argument("--store", type=Path, metavar="DIR", help="default: runs, inside --out")
+
+    analyze = commands.add_parser(
+        "analyze", parents=[store], add_help=False, help="turn a file or a run into maps"
+    )
+    analyze.add_argument(
+        "source", metavar="FILE_OR_RUN", help="a path, a run's uid or scan number, or -1 for the last"
+    )
+    analyze.add_argument("--with", dest="analysis", metavar="NAME", help="the analysis; default: lsq")
+    analyze.add_argument("--irf", metavar="FILE", help="the measured response; by default one is estimated")
+    analyze.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting such as binning=4, or what the file lacks, such as period_ns=12.5",
+    )
+    analyze.add_argument(
+        "--regions",
+        metavar="FILE",
+        help="write a table, with a row for each region of this label image, or of 'intensity' for each bright object",
+    )
+    analyze.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+    analyze.add_argument(
+        "-h", "--help", action=_AnalyzeHelp, nargs=0, help="show this; after --with NAME, its settings too"
+    )
 
     shell = commands.add_parser("shell", parents=[store], help="open IPython with an instrument ready")
     shell.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")

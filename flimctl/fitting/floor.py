@@ -13,6 +13,8 @@ def without_floor(response: MeasuredResponse) -> MeasuredResponse:
 
     Clipping the difference at zero everywhere would leave half of the floor's noise as a pedestal.
     """
+    if isinstance(response.floor, int | float) and response.floor == 0:
+        return response
     from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
     counts = response.counts.transpose(..., "delay")

@@ -23,6 +23,8 @@ class Samples(NamedTuple):
     """1 / the detector's background scale."""
     zone_start: NDArray[np.int32]
     """Cuts the samples into a few runs; the darkest gives a first background."""
+    tilt_variance: float
+    """The variance of a flat decay's first moment about its middle, for samples of variance 1."""
 
 
 class StartTable(NamedTuple):
@@ -32,9 +34,11 @@ class StartTable(NamedTuple):
     t0_ns: float
     uses_edge: bool
     """Whether spread is measured from the rising edge, because the response's position is not known."""
-    log_tau_offset: NDArray[np.float32]
+    log_tau: NDArray[np.float32]
     share: NDArray[np.float32]
-    """With `log_tau_offset`: how each component starts, relative to a single lifetime."""
+    """With `log_tau`: the components of the summed decay, and their shares of its photons."""
+    follows: float
+    """How far a pixel's components start from those, relative to its own mean lifetime's distance."""
 
 
 class Problem(NamedTuple):
@@ -53,11 +57,15 @@ class Problem(NamedTuple):
     fits_background: bool
     log_tau_limits: NDArray[np.float32]
     """(component, 2)"""
+    species: int
+    """How many components are fluorescence. One more is scatter, with no lifetime to speak of."""
     least_squares: bool
+    profiles: bool
+    """Whether to report the likelihood's slope and curvature along the lifetimes, in place of errors."""
 
 
 # A group's rows. Each of THETA, STEP, LOW and HIGH is followed by the parameters of `parameter_rows`.
-STATUS, PIXEL, PHOTONS, CHI2, ITERATIONS, GAIN, PER_FRAME, READ_VARIANCE, THETA = range(9)
+STATUS, PIXEL, PHOTONS, CHI2, ITERATIONS, GAIN, PER_FRAME, READ_VARIANCE, LIVE_SHARE, THETA = range(10)
 # In STATUS, beside the values of `Status`:
 ACTIVE, VACANT = -1.0, -2.0
 
@@ -70,13 +78,20 @@ def parameter_rows(components: Components) -> tuple[int, int, int, int]:
 
 
 @inline
+def error_rows(components: Components) -> int:
+    """Return the number of rows that `errors_of` or `profile_of` may write."""
+    n = len(components)
+    return max(2 * n + 2, n * (n + 3) // 2)
+
+
+@inline
 def group_rows(components: Components) -> tuple[int, int, int, int, int]:
-    """Return the rows STEP, LOW, HIGH and SD, and the number of rows in a group."""
+    """Return the rows STEP, LOW, HIGH and ERROR, and the number of rows in a group."""
     size = 2 * len(components) + 3
     return (
         THETA + size,
         THETA + 2 * size,
         THETA + 3 * size,
         THETA + 4 * size,
-        THETA + 4 * size + len(components),
+        THETA + 4 * size + error_rows(components),
     )

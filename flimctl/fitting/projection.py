@@ -34,7 +34,7 @@ def _weighted_sum(
     tally = registers()
     for pixel in range(start, stop, LANES):
         counts = next_group(image.cube, pixel, start, stop, rows_at(memory.ctypes.data))
-        open_tally(image, pixel, tally)
+        open_tally(image, pixel, counts, tally)
         total = splat(0.0)
         for k in range(weights.size):
             total += weights[k] * read_photons(image, pixel, counts, image.used[k], tally)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimctl.model.status import Status
-from flimctl.physics.detection import Detector, without_pile_up
+from flimctl.physics.detection import Detector, dead_share, running_sum, without_pile_up
 from flimctl.vector.compiling import inline
 from flimctl.vector.functions import maximum, minimum
 from flimctl.vector.lanes import Lanes, Rows, count, magnitude, splat, where
@@ -15,7 +15,7 @@ from flimctl.vector.loading import Cube, load_map, read_ahead
 _FULL = 1 - 1e-6
 
 # The rows of a tally.
-_PER_FRAME, _OFFSET, _PHOTONS, _LEAST, _FULLEST = range(5)
+_PER_FRAME, _OFFSET, _PHOTONS, _LEAST, _FULLEST, _PER_PULSE, _CORRECTED = range(7)
 
 
 class Image(NamedTuple):
@@ -31,27 +31,41 @@ class Image(NamedTuple):
 
 
 @inline
-def open_tally(image: Image, pixel: int, tally: Rows) -> None:
+def open_tally(image: Image, pixel: int, counts: Rows, tally: Rows) -> None:
     """Start on the group of pixels from `pixel` on."""
     tally[_PER_FRAME] = load_map(image.detector.per_frame, pixel)
     tally[_OFFSET] = load_map(image.detector.offset, pixel)
-    tally[_PHOTONS] = tally[_LEAST] = tally[_FULLEST] = 0.0
+    tally[_PHOTONS] = tally[_LEAST] = tally[_FULLEST] = tally[_CORRECTED] = tally[_PER_PULSE] = 0.0
+    if image.detector.has_dead_time:
+        tally[_PER_PULSE] = load_map(image.detector.per_pulse, pixel)
+        running_sum(counts, image.cube.delays, counts + image.cube.delays)
 
 
 @inline
 def read_photons(image: Image, pixel: int, counts: Rows, delay: int, tally: Rows) -> Lanes:
-    """Return the photons behind one used delay's record, without pile-up."""
+    """Return the photons behind one used delay's record, without pile-up or dead time."""
     read_ahead(image.cube, pixel, delay)
     detector, recorded = image.detector, counts[delay]
     if detector.is_analog:
         recorded = (recorded - tally[_OFFSET]) * detector.per_gain
     tally[_PHOTONS] += recorded
     tally[_LEAST] = minimum(tally[_LEAST], recorded)
+    if detector.has_dead_time:
+        dead = dead_share(detector, counts, counts + image.cube.delays, delay) * tally[_PER_PULSE]
+        tally[_FULLEST] = maximum(tally[_FULLEST], dead)
+        recorded /= maximum(1.0 - dead, 1e-3)
+        tally[_CORRECTED] += recorded
     if not detector.piles_up:
         return recorded
     per_frame = tally[_PER_FRAME] * detector.frame_scale[delay]
     tally[_FULLEST] = maximum(tally[_FULLEST], recorded * per_frame)
     return without_pile_up(recorded, per_frame)
+
+
+@inline
+def live_share(image: Image, tally: Rows) -> Lanes:
+    """Return the share of the photons that dead time did not take."""
+    return tally[_PHOTONS] / tally[_CORRECTED] if image.detector.has_dead_time else splat(1.0)
 
 
 @inline

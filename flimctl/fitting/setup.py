@@ -1,6 +1,6 @@
 """What every analysis of an image first needs: its detector, its usable delays and a complete response."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from flimctl.errors import InputError
 from flimctl.fitting.estimation import estimate_response, model_for, typical_response
 from flimctl.fitting.pooled import Pool, bad_pixels, delay_first, live_bins, pool_pixels
 from flimctl.fitting.screening import Image
+from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
 from flimctl.model.maps import Map
 from flimctl.model.response import GateResponse, Response
@@ -37,24 +38,39 @@ class Setup:
         The image.
     window_ns
         The first and last delay to use. By default, all but the dead bins at the ends of a TCSPC window.
-    background
-        Counts per gate or bin, if known.
+    background_is_known
+        Whether the calibration's dark counts are the whole background, and not just its lower bound.
     min_photons
         Pixels with fewer in the window are too dim.
     too_dim
         A flattened map of further pixels that are too dim.
+    tail_only
+        Leave out the delays that the response reaches, so that its shape does not matter.
     """
 
     data: Decays
     window_ns: Window | None = None
-    background: Map | None = None
+    background_is_known: bool = False
     min_photons: float = 0
     too_dim: NDArray[np.bool_] | None = None
+    tail_only: bool = False
 
     @property
     def pixels(self) -> int:
         """The number of decays."""
         return self.data.counts.size // self.data.delay_ns.size
+
+    @property
+    def background(self) -> Map | None:
+        """Counts per gate or bin, if known."""
+        return (
+            self.data.calibration.dark_counts if self.data.calibration and self.background_is_known else None
+        )
+
+    def with_background(self, background: Map) -> Setup:
+        """Return this setup with a known background. As dark counts, it is pooled along with the pixels."""
+        calibration = replace(self.data.calibration or Calibration(), dark_counts=background)
+        return replace(self, data=replace(self.data, calibration=calibration), background_is_known=True)
 
     @cached_property
     def _cube(self) -> tuple[Cube, NDArray[Any]]:
@@ -95,6 +111,12 @@ class Setup:
     @cached_property
     def used(self) -> NDArray[np.bool_]:
         """Which delays to analyse."""
+        if self.window_ns is None and self.tail_only:
+            begin_ns, end_ns = self.response_span_ns
+            # Real responses trail off more slowly than the shapes that stand in for them.
+            margin_ns = (end_ns - begin_ns) * (0.1 if self.data.kind == "gated" else 0.5)
+            since_ns = (self.data.delay_ns - begin_ns + margin_ns / 2) % self.data.period_ns
+            return self.live & (since_ns > end_ns - begin_ns + 1.5 * margin_ns)
         if self.window_ns is None:
             return self.live
         delay_ns, (start_ns, stop_ns) = self.data.delay_ns, self.window_ns
@@ -150,6 +172,10 @@ class Setup:
         return float(delay_ns[faint[faint < peak].max(initial=0)]), float(
             delay_ns[faint[faint > peak].min(initial=values.size - 1)]
         )
+
+    def binned(self, n: int) -> Setup:
+        """Return this setup with n × n pixels pooled."""
+        return replace(self, data=self.data.bin(n), too_dim=None) if n > 1 else self
 
     def record(self) -> dict[str, xr.Variable]:
         """Return the window, and what was estimated for the whole image, as variables of a result."""

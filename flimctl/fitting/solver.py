@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from flimctl.fitting.problem import (
     ACTIVE,
     CHI2,
+    LIVE_SHARE,
     PHOTONS,
     PIXEL,
     STATUS,
@@ -17,6 +18,7 @@ from flimctl.fitting.problem import (
     VACANT,
     Components,
     Problem,
+    error_rows,
     group_rows,
     parameter_rows,
 )
@@ -30,13 +32,20 @@ from flimctl.vector.lanes import LANES, Rows, count, registers, rows_at, scratch
 from flimctl.vector.loading import next_group, tile_rows
 
 _STRAGGLERS = LANES * 3 // 8
-_GROUP_ROWS = 64
+_GROUP_ROWS = 80
 
 
-def output_names(components: int, fits_gate: bool) -> list[str]:
-    """Return the name of each row that `solve` writes. A name repeats for each component."""
-    each = [name for name in ("tau", "amplitude", "tau_sd") for _ in range(components)]
-    return [*each, "background", "chi2", "photons", *(["width_ns", "t0_ns"] if fits_gate else [])]
+def output_rows(components: int, fits_gate: bool, profiles: bool) -> dict[str, int]:
+    """Return the names of the maps that `solve` writes, in order, and the number of rows of each."""
+    rows = {"photons": 1, "chi2": 1, "tau": components, "amplitude": components, "background": 1}
+    if fits_gate:
+        rows |= {"width_ns": 1, "t0_ns": 1}
+    if profiles:
+        return rows | {"slope": components, "curvature": components * (components + 1) // 2}
+    rows |= {"tau_sd": components}
+    if components > 1:
+        rows |= {"fraction_sd": components, "tau_amplitude_sd": 1, "tau_intensity_sd": 1}
+    return rows
 
 
 def solve(
@@ -145,34 +154,27 @@ def _retire(
     outputs: NDArray[np.float32],
     status: NDArray[np.uint8],
 ) -> None:
-    """Write the results of finished pixels in the order of `output_names`, and vacate their lanes."""
-    n = len(components)
+    """Write the results of finished pixels in the order of `output_rows`, and vacate their lanes."""
     amplitude_at, background_at, width_at, _ = parameter_rows(components)
-    _, low_row, high_row, sd_row, _ = group_rows(components)
+    _, low_row, high_row, error_row, _ = group_rows(components)
     theta, low, high = group + THETA, group + low_row, group + high_row
-    verdict, freedom = splat(Status.GOOD.value), splat(problem.samples.index.size)
-    for c in range(n):
-        verdict = where(group[sd_row + c] < 1.0, verdict, Status.UNDETERMINED.value)
-    for i in range(width_at + len(gate)):
+    parameters = width_at + len(gate)
+    verdict, freedom = group[STATUS], splat(problem.samples.index.size)
+    fitted = (verdict == Status.GOOD.value) | (verdict == Status.UNDETERMINED.value)
+    out = registers()
+    for i in range(parameters):
         freedom -= where(low[i] < high[i], 1.0, 0.0)
+        out[2 + i] = exp_negative(-theta[i]) if i < amplitude_at else theta[i]
         if i < amplitude_at or i > background_at:
             at_limit = (low[i] < high[i]) & ((theta[i] < low[i] + 1e-5) | (theta[i] > high[i] - 1e-5))
-            verdict = where(at_limit, Status.AT_LIMIT.value, verdict)
-    verdict = where(group[STATUS] == Status.GOOD.value, verdict, group[STATUS])
-
-    out = registers()
-    for c in range(n):
-        out[c] = exp_negative(-theta[c])
-        out[n + c] = theta[amplitude_at + c]
-        out[2 * n + c] = out[c] * group[sd_row + c]
-    out[3 * n] = theta[background_at]
-    out[3 * n + 1] = group[CHI2] / freedom
-    for term in range(len(gate)):
-        out[3 * n + 3 + term] = theta[width_at + term]
-    rows = 3 * n + 3 + len(gate)
-    for row in range(rows):
+            verdict = where(fitted & at_limit, Status.AT_LIMIT.value, verdict)
+    for i in range(error_rows(components)):
+        out[2 + parameters + i] = group[error_row + i]
+    out[0], out[1] = group[PHOTONS], group[CHI2] * group[LIVE_SHARE] / freedom
+    rows = len(outputs)
+    for row in range(1, rows):
         out[row] = where(verdict == Status.GOOD.value, out[row], np.nan)
-    out[3 * n + 2], out[rows] = group[PHOTONS], verdict
+    out[rows] = verdict
     for lane in range(LANES):
         if out[rows, lane] >= 0:
             pixel = start + int(group[PIXEL, lane])

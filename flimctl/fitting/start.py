@@ -3,11 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from flimctl.fitting.mixture import Guess
 from flimctl.fitting.problem import (
     ACTIVE,
     CHI2,
     GAIN,
     ITERATIONS,
+    LIVE_SHARE,
     PER_FRAME,
     PHOTONS,
     READ_VARIANCE,
@@ -20,7 +22,7 @@ from flimctl.fitting.problem import (
     group_rows,
     parameter_rows,
 )
-from flimctl.fitting.screening import close_tally, open_tally, read_photons
+from flimctl.fitting.screening import close_tally, live_share, open_tally, read_photons
 from flimctl.model.status import Status
 from flimctl.physics.curves import evaluate
 from flimctl.physics.detection import Detector, variance
@@ -35,10 +37,13 @@ _KNOTS = 16
 _ZONES = 10
 # The rising edge is the mean of the quantiles of a decay below this one.
 _EDGE_SHARE = 0.3
-# Flat background passes for a decay in about one pixel of 5,000.
+# Flat background passes for a decay in about one pixel of 2,000.
 _FLAT_SIGMAS = 5.5
+_TILT_SIGMAS = 3.6
 _MAX_SATURATED_SHARE = 1 / 3
 _UNBOUNDED = 1e30
+# With several components, pixels differ more in their fractions than in their lifetimes.
+_FOLLOWS = 0.3
 
 
 def order_samples(
@@ -64,11 +69,12 @@ def order_samples(
         extent_ns.astype(np.float32),
         1 / detector.background_scale[index],
         (np.arange(zones + 1) * index.size // zones).astype(np.int32),
+        float(((extent_ns * (since_ns - np.average(since_ns, weights=extent_ns))) ** 2).sum()),
     )
 
 
 def start_table(
-    typical: ForwardModel, samples: Samples, detector: Detector, *, uses_edge: bool
+    typical: ForwardModel, samples: Samples, detector: Detector, guess: Guess, *, uses_edge: bool
 ) -> StartTable:
     """Measure model decays of known lifetime as a pixel will be measured, for a response with no maps."""
     log_tau = np.linspace(
@@ -88,8 +94,14 @@ def start_table(
         elif len(kept) == 1:
             kept[0] = knot
     knots = np.stack([spread_ns, log_tau, area, floor, edge_ns])[:, kept or [_KNOTS // 2]]
-    single = np.zeros(1, np.float32)
-    return StartTable(np.ascontiguousarray(knots), float(typical.t0_ns[0]), uses_edge, single, single + 1)
+    return StartTable(
+        np.ascontiguousarray(knots),
+        float(typical.t0_ns[0]),
+        uses_edge,
+        np.log(guess.tau_ns, dtype=np.float32),
+        guess.share.astype(np.float32),
+        1.0 if len(guess.share) == 1 else _FOLLOWS,
+    )
 
 
 @kernel
@@ -103,7 +115,10 @@ def _measure_all(samples: Samples, density: NDArray[np.float32], measured: NDArr
 def _measure(
     samples: Samples, density: Rows, needs_edge: bool
 ) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Return the darkest zone's level; the area, centroid and rising edge above it; the mean and its scatter."""
+    """Return the darkest zone's level; the area, centroid and rising edge above it; the mean; the contrast.
+
+    A pixel whose noise exceeds its contrast is flat.
+    """
     floor, total, squares, area, moment = splat(_UNBOUNDED), splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     flat_area = flat_moment = np.float32(0)
     for zone in range(samples.zone_start.size - 1):
@@ -132,7 +147,18 @@ def _measure(
             if count(remaining > 0.0) == 0:
                 break
     mean = total * (1 / samples.index.size)
-    return floor, area, centroid_ns, edge_ns, mean, squares - total * mean
+    # Two tests against a flat line, in units of one sample's variance: any structure, and a tilt.
+    freedom = samples.zone_start.size - 2
+    uneven = (squares - total * mean) * (1 / (freedom + _FLAT_SIGMAS * (2 * freedom) ** 0.5))
+    tilt = maximum(area * (flat_moment / flat_area - centroid_ns), 0.0)
+    return (
+        floor,
+        area,
+        centroid_ns,
+        edge_ns,
+        mean,
+        maximum(uneven, tilt * tilt * (1 / (_TILT_SIGMAS**2 * samples.tilt_variance))),
+    )
 
 
 @inline
@@ -154,7 +180,7 @@ def begin(
     image, samples, table = problem.image, problem.samples, problem.table
     detector = image.detector
     tally = registers()
-    open_tally(image, pixel, tally)
+    open_tally(image, pixel, counts, tally)
     for k in range(samples.index.size):
         density[k] = read_photons(image, pixel, counts, samples.index[k], tally) * samples.per_background[k]
     # Least squares needs the corrected counts, which are infinite in a saturated gate.
@@ -163,19 +189,17 @@ def begin(
     group[STATUS], group[PHOTONS] = status, photons
     if count(status == Status.GOOD.value) == 0:
         return
-    if detector.is_analog or problem.least_squares:
+    group[LIVE_SHARE] = live_share(image, tally)
+    if detector.is_analog or detector.has_dead_time or problem.least_squares:
         for k in range(samples.index.size):
             counts[samples.index[k]] = density[k] * detector.background_scale[samples.index[k]]
-    floor, area, centroid_ns, edge_ns, mean, scatter = _measure(samples, density, table.uses_edge)
+    floor, area, centroid_ns, edge_ns, mean, contrast = _measure(samples, density, table.uses_edge)
 
     per_frame, read_variance = load_map(detector.per_frame, pixel), load_map(detector.read_variance, pixel)
     width_ns, t0_ns = load_map(problem.width_ns, pixel), load_map(problem.t0_ns, pixel)
     background = load_map(problem.background, pixel)
-    freedom = samples.zone_start.size - 2
     noise = variance(mean, detector.piles_up, per_frame, read_variance)
-    verdict = where(
-        scatter < noise * (freedom + _FLAT_SIGMAS * (2 * freedom) ** 0.5), Status.NO_DECAY.value, ACTIVE
-    )
+    verdict = where(contrast < noise, Status.NO_DECAY.value, ACTIVE)
     verdict = where(magnitude(width_ns + t0_ns + background) < _UNBOUNDED, verdict, Status.INVALID.value)
     group[STATUS] = where(status == Status.GOOD.value, verdict, status)
     group[PER_FRAME], group[READ_VARIANCE] = per_frame, read_variance
@@ -188,10 +212,12 @@ def begin(
     log_tau = _look_up(table.knots, _LOG_TAU, spread_ns)
     amplitude = area / _look_up(table.knots, _AREA, spread_ns)
     for c in range(len(components)):
-        theta[c] = log_tau + table.log_tau_offset[c]
+        log_tau -= table.log_tau[c] * table.share[c] if c < problem.species else 0.0
+    for c in range(len(components)):
+        theta[c] = table.log_tau[c] + table.follows * log_tau
         low[c], high[c] = problem.log_tau_limits[c, 0], problem.log_tau_limits[c, 1]
         theta[amplitude_at + c] = amplitude * table.share[c]
-        low[amplitude_at + c], high[amplitude_at + c] = 1e-6, _UNBOUNDED
+        low[amplitude_at + c], high[amplitude_at + c] = -_UNBOUNDED if problem.profiles else 1e-6, _UNBOUNDED
     leaked = amplitude * _look_up(table.knots, _FLOOR, spread_ns)
     theta[background_at] = maximum(floor - leaked, 0.3 * floor + 0.003 * mean)
     low[background_at] = background

@@ -15,6 +15,7 @@ from flimctl.model.delay import Kind, bin_widths_ns, check_delays
 from flimctl.model.maps import Map, check_fits, check_map
 from flimctl.model.noise import Analog, Binomial, Noise, Poisson
 from flimctl.model.pooling import pool_sum
+from flimctl.model.regions import Regions
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse, Response
 
 DIMS = ("time", "position", "z", "channel", "y", "x", "delay")
@@ -169,19 +170,44 @@ class Decays:
                     f"There is no dimension {dim!r}. {suggest(str(dim), map(str, self.counts.dims))}"
                 )
 
+    def sum_regions(self, labels: xr.DataArray) -> Self:
+        """Add the decays of each region of a label image, whose 0 is no region.
+
+        In the result, ``x`` runs over the regions and its coordinate holds their labels. Pile-up is
+        undone in each pixel first, because a region's pixels differ too much in brightness to share it.
+        """
+        check_fits(
+            "labels", labels, {dim: size for dim, size in self.pixel_sizes.items() if dim in ("y", "x")}
+        )
+        regions = Regions(labels)
+        pooled = self._pooled_by(regions.sum, dict(labels.sizes))
+        if isinstance(self.noise, Binomial) and isinstance(pooled.noise, Binomial):
+            photons = regions.sum(self.counts, self._usable(dict(labels.sizes)), frames=self.noise.frames)
+            frames = pooled.noise.frames
+            pooled = replace(pooled, counts=(-np.expm1(-photons / frames) * frames).transpose(*photons.dims))
+        return replace(pooled, pixel_um=None)
+
     def _pooled(self, factors: Mapping[Hashable, int]) -> Self:
         sizes = {dim: self.counts.sizes[dim] for dim in factors}
+        return self._pooled_by(lambda array, usable: pool_sum(array, factors, usable), sizes)
+
+    def _usable(self, sizes: Mapping[Hashable, int]) -> xr.DataArray:
         usable = xr.DataArray(np.ones(list(sizes.values()), bool), dims=list(sizes))
         bad_pixels = self.calibration.bad_pixels if self.calibration else None
-        if bad_pixels is not None:
-            usable = usable & ~bad_pixels.astype(bool)
-        counts = pool_sum(self.counts, factors, None if bad_pixels is None else usable)
-        members = pool_sum(usable, factors)
+        return usable if bad_pixels is None else usable & ~bad_pixels.astype(bool)
+
+    def _pooled_by(
+        self, add: Callable[[xr.DataArray, xr.DataArray | None], xr.DataArray], sizes: Mapping[Hashable, int]
+    ) -> Self:
+        """Return the decays that `add` makes by summing over the dimensions of `sizes`, without bad pixels."""
+        usable = self._usable(sizes)
+        counts = add(self.counts, None if usable.all() else usable)
+        members = add(usable, None)
         even = int(members.min()) == int(members.max())
 
         def total(value: Map) -> Map:
             if isinstance(value, xr.DataArray):
-                return pool_sum(value.where(usable, 0), factors)
+                return add(value.where(usable, 0), None)
             return value * max(int(members.max()), 1) if even else value * members.clip(min=1)
 
         def pool(name: str, value: Map) -> Map:
@@ -192,10 +218,10 @@ class Decays:
             if name in _ADDED:
                 pooled = total(value)
                 return pooled.clip(min=1) if name == "frames" and isinstance(pooled, xr.DataArray) else pooled
-            if not isinstance(value, xr.DataArray) or not set(value.dims) & set(factors):
+            if not isinstance(value, xr.DataArray) or not set(value.dims) & set(sizes):
                 return value
             known = usable & value.notnull()
-            return pool_sum(value.where(known, 0), factors) / pool_sum(known, factors).where(lambda n: n > 0)
+            return add(value.where(known, 0), None) / add(known, None).where(lambda n: n > 0)
 
         return self._rebuilt(counts, pool, numbers=(*_ADDED, "read_noise"))
 

@@ -8,7 +8,16 @@ from flimctl.model.maps import Map, check_map
 
 @dataclass(frozen=True)
 class Poisson:
-    """Photon counting with no pile-up."""
+    """Photon counting. A TCSPC detector sees nothing for `dead_time_ns` after each photon.
+
+    Correcting for that needs the data's `pulses`.
+    """
+
+    dead_time_ns: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.dead_time_ns <= 1e5:
+            raise InputError(f"dead_time_ns is {self.dead_time_ns!r}. Give it in ns: usually 1 to 200.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 
-def pool_sum(array: xr.DataArray, factors: Mapping[Hashable, int], usable: xr.DataArray | None = None) -> xr.DataArray:
+def pool_sum(
+    array: xr.DataArray, factors: Mapping[Hashable, int], usable: xr.DataArray | None = None
+) -> xr.DataArray:
     """Sum blocks of `factors` along the named dimensions, leaving out what is not `usable`.
 
     Blocks at the far edges may be smaller.
@@ -22,7 +24,9 @@ def pool_sum(array: xr.DataArray, factors: Mapping[Hashable, int], usable: xr.Da
     else:
         data = (array if usable is None else array.where(usable, 0)).data
         data = data.rechunk({array.get_axis_num(dim): -1 for dim in factors})
-        chunks = [[-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)]
+        chunks = [
+            [-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)
+        ]
         data = data.map_blocks(_pool, steps, dtype, None, chunks=tuple(map(tuple, chunks)), dtype=dtype)
     coords = {name: coord for name, coord in array.coords.items() if not set(coord.dims) & set(factors)}
     for dim, factor in factors.items():
@@ -37,7 +41,9 @@ def _sum_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
 
 
-def _pool(data: NDArray[Any], steps: list[int], dtype: np.dtype[Any], where: NDArray[np.bool_] | None) -> NDArray[Any]:
+def _pool(
+    data: NDArray[Any], steps: list[int], dtype: np.dtype[Any], where: NDArray[np.bool_] | None
+) -> NDArray[Any]:
     shape = [-(-size // step) for size, step in zip(data.shape, steps, strict=True)]
     if all(step == 1 or size == 1 for size, step in zip(shape, steps, strict=True)):
         whole = tuple(axis for axis, step in enumerate(steps) if step > 1)
@@ -47,5 +53,7 @@ def _pool(data: NDArray[Any], steps: list[int], dtype: np.dtype[Any], where: NDA
     for offsets in np.ndindex(*np.minimum(steps, data.shape)):
         place = tuple(slice(offset, None, step) for offset, step in zip(offsets, steps, strict=True))
         target = total[tuple(slice(size) for size in data[place].shape)]
-        np.add(target, data[place], out=target, casting="unsafe", where=True if where is None else where[place])
+        np.add(
+            target, data[place], out=target, casting="unsafe", where=True if where is None else where[place]
+        )
     return total

@@ -22,7 +22,7 @@ class Status(IntEnum):
     NO_DECAY = 7
     """Nothing rises above the background, so there is no lifetime to measure."""
     UNDETERMINED = 8
-    """The data cannot pin the fit down: a lifetime's uncertainty exceeds the lifetime."""
+    """The data cannot pin the fit down: a lifetime or a component is lost in its uncertainty."""
     EXTRAPOLATED = 9
     """Much of the decay lies outside the recorded window."""
 

@@ -10,10 +10,10 @@ from flimctl.errors import InputError
 from flimctl.model.decays import Decays
 from flimctl.model.delay import bin_widths_ns
 from flimctl.model.maps import Map, flatten_map
-from flimctl.model.noise import Analog, Binomial
+from flimctl.model.noise import Analog, Binomial, Poisson
 from flimctl.vector.compiling import inline
 from flimctl.vector.functions import expm1, log1p, maximum, minimum
-from flimctl.vector.lanes import Lanes
+from flimctl.vector.lanes import Lanes, Rows, splat
 
 # With no background a bin can expect almost nothing, and one stray photon would weigh infinitely.
 _MIN_VARIANCE = 1e-6
@@ -26,6 +26,7 @@ class Detector(NamedTuple):
 
     piles_up: bool
     is_analog: bool
+    has_dead_time: bool
     per_frame: NDArray[np.float32]
     """1 / frames, or 0 without pile-up."""
     offset: NDArray[np.float32]
@@ -38,6 +39,11 @@ class Detector(NamedTuple):
     """By delay: relative exposure."""
     background_scale: NDArray[np.float32]
     """By delay: relative exposure, times a TCSPC bin's relative width."""
+    per_pulse: NDArray[np.float32]
+    """1 / laser pulses."""
+    dead_from: NDArray[np.float32]
+    """(delay, 3): where the dead time before a bin's centre begins, as a bin, the part of that bin
+    which lies later, and whole periods."""
 
 
 def describe_detector(data: Decays) -> Detector:
@@ -48,10 +54,12 @@ def describe_detector(data: Decays) -> Detector:
     )
     _, exposure = _by_pixel_and_delay("exposure_s", 1.0 if data.exposure_s is None else data.exposure_s)
     width = bin_widths_ns(data.delay_ns) if data.kind == "tcspc" else np.ones(1)
+    dead_time_ns = noise.dead_time_ns if isinstance(noise, Poisson) else 0.0
     analog = noise if isinstance(noise, Analog) else Analog(0.0, 1.0, 0.0)
     return Detector(
         piles_up=isinstance(noise, Binomial),
         is_analog=isinstance(noise, Analog),
+        has_dead_time=dead_time_ns > 0,
         per_frame=1 / flatten_map(frames, sizes),
         offset=flatten_map(analog.offset, sizes),
         per_gain=1 / analog.gain,
@@ -59,7 +67,23 @@ def describe_detector(data: Decays) -> Detector:
         frame_scale=np.full(delays, 1 / frame_scale, np.float32),
         signal_scale=np.full(delays, exposure, np.float32),
         background_scale=np.full(delays, exposure * width / width.mean(), np.float32),
+        per_pulse=1 / np.maximum(flatten_map(data.pulses, sizes), 1)
+        if data.pulses is not None and dead_time_ns
+        else np.zeros(1, np.float32),
+        dead_from=_dead_from(data, width, dead_time_ns) if dead_time_ns else np.zeros((1, 3), np.float32),
     )
+
+
+def _dead_from(data: Decays, width_ns: NDArray[np.float64], dead_time_ns: float) -> NDArray[np.float32]:
+    if data.kind != "tcspc" or data.pulses is None:
+        raise InputError(
+            "Dead time needs TCSPC data and its laser pulses per pixel. Give pulses=, which is the dwell time over the period."
+        )
+    edge_ns = np.append(data.delay_ns, data.delay_ns[-1] + width_ns[-1]) - data.delay_ns[0]
+    periods, begin_ns = np.divmod(edge_ns[:-1] + width_ns / 2 - dead_time_ns, data.period_ns)
+    place = np.interp(begin_ns, edge_ns, np.arange(edge_ns.size))
+    first = np.minimum(place.astype(int), width_ns.size - 1)
+    return np.column_stack([first, first + 1 - place, -periods]).astype(np.float32)
 
 
 def _by_pixel_and_delay(name: str, value: Map) -> tuple[Map, NDArray[np.float64]]:
@@ -80,6 +104,27 @@ def without_pile_up(recorded: Lanes, per_frame: Lanes) -> Lanes:
     A saturated gate is taken to have missed half a frame.
     """
     return log1p(maximum(-recorded * per_frame, 0.5 * per_frame - 1.0)) * (-1.0 / per_frame)
+
+
+@inline
+def running_sum(counts: Rows, delays: int, sums: Rows) -> None:
+    """Write the counts up to and including each delay."""
+    total = splat(0.0)
+    for delay in range(delays):
+        total += counts[delay]
+        sums[delay] = total
+
+
+@inline
+def dead_share(detector: Detector, counts: Rows, sums: Rows, delay: int) -> Lanes:
+    """Return in how many periods the detector was dead at this delay: one for each count in the dead time before."""
+    first, later, periods = (
+        int(detector.dead_from[delay, 0]),
+        detector.dead_from[delay, 1],
+        detector.dead_from[delay, 2],
+    )
+    before = sums[first] - later * counts[first]
+    return sums[delay] - 0.5 * counts[delay] - before + periods * sums[len(detector.dead_from) - 1]
 
 
 @inline

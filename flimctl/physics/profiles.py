@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from flimctl.errors import InputError
@@ -96,8 +95,7 @@ def _measured(
     # A second period would hold the same pulse again.
     width_ns = bin_widths_ns(delay_ns)
     once = delay_ns + width_ns / 2 < delay_ns[0] + period_ns
-    floor = known("floor", response.floor)
-    signal = (counts - floor).clip(min=0) if isinstance(floor, xr.DataArray) or floor else counts
+    signal = counts - known("floor", response.floor)
     spread = signal.variable.set_dims({**sizes, "delay": delay_ns.size}) if signal.ndim > 1 else signal
     records = spread.values.reshape(-1, delay_ns.size)
     shift_ns = flatten_map(known("shift_ns", response.shift_ns), sizes, np.float64)

@@ -128,7 +128,7 @@ def _address(cube: Cube, pixel: int) -> int:
 
 def tile_rows(delays: int) -> int:
     """Return how many rows `next_group` needs."""
-    return _RUN * delays
+    return _RUN * 2 * delays
 
 
 @inline
@@ -136,6 +136,7 @@ def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Row
     """Return the counts, one row for each delay, of the group of pixels from `pixel` on.
 
     Call it for each group from `start` to `stop` in turn. Lanes past `stop` repeat the last pixel.
+    As many rows again, after the counts, are free for the caller to use.
     """
     delays, code = cube.delays, cube.dtype_code
     slot = (pixel - start) // LANES % _RUN
@@ -146,9 +147,13 @@ def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Row
             address = _address(cube, pixel)
             for delay in range(delays):
                 _copy_run(
-                    address + delay * cube.delay_stride, LANES * cube.item_bytes, code, tile + delay, delays
+                    address + delay * cube.delay_stride,
+                    LANES * cube.item_bytes,
+                    code,
+                    tile + delay,
+                    2 * delays,
                 )
-        return tile + slot * delays
+        return tile + slot * 2 * delays
     if cube.delay_stride == cube.item_bytes and delays >= LANES and _in_one_row(cube, pixel, LANES, stop):
         address = _address(cube, pixel)
         for block in range(0, delays, LANES):

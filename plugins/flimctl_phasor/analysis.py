@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from pydantic import Field, InstanceOf, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from flimctl.api import Decays, InputError, PixelAnalysis, Setup, Status, as_maps, example_decays, read
+from flimctl.api import InputError, PixelAnalysis, Setup, Status, as_maps, example_decays
 from flimctl_phasor.kernel import NAMES
 from flimctl_phasor.methods import Phasors, measure_phasors
 
@@ -28,15 +27,9 @@ class Phasor(PixelAnalysis):
     """A multiple of the repetition rate. Several add a `harmonic` dimension."""
     median_size: int = Field(1, ge=1, le=15)
     """Filter g and s with the median of n × n pixels (n odd)."""
-    reference: InstanceOf[Decays] | Path | None = None
-    """A dye of one known lifetime, recorded in the same way, to correct by in place of the response."""
-    reference_tau_ns: NonNegativeFloat | None = None
-    """The lifetime of the reference."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.reference is None) != (self.reference_tau_ns is None):
-            raise ValueError("reference and reference_tau_ns go together: give both")
         if self.median_size % 2 == 0:
             raise ValueError(f"median_size is {self.median_size}, but it must be odd")
         return self
@@ -56,20 +49,14 @@ class Phasor(PixelAnalysis):
             for result in results
         ]
         variables = each[0] | setup.record()
+        variables["harmonic"] = xr.Variable(
+            ["harmonic"] * np.ndim(self.harmonic), np.array(self.harmonic), {"units": "1"}
+        )
         if isinstance(self.harmonic, tuple):
             variables |= {
                 name: xr.Variable.concat([maps[name] for maps in each], "harmonic") for name in NAMES[:4]
             }
-            variables["harmonic"] = xr.Variable("harmonic", list(self.harmonic), {"units": "1"})
         return variables
-
-    def response_note(self, setup: Setup) -> str:
-        """Return where the response came from, in words."""
-        return (
-            setup.response_note()
-            if self.reference is None
-            else f"reference dye of {self.reference_tau_ns} ns"
-        )
 
     def warm_up(self) -> None:
         """Load the kernels for known and for unknown gates."""
@@ -99,23 +86,7 @@ class Phasor(PixelAnalysis):
         return result
 
     def _reference_setup(self, setup: Setup) -> Setup:
-        dye = self.reference if isinstance(self.reference, Decays) else read(self.reference)
-        data = setup.data
-        if "channel" in dye.counts.dims and "channel" in data.counts.coords:
-            dye = dye.isel(channel=np.flatnonzero(dye.counts["channel"] == data.counts["channel"].item())[0])
-        if set(dye.pixel_sizes) - {"y", "x"}:
-            raise InputError(
-                f"The reference must be one image, but it has {dye.pixel_sizes}. Select one with .isel."
-            )
-        if dye.kind != data.kind or not math.isclose(dye.period_ns, data.period_ns, rel_tol=1e-3):
-            raise InputError(f"The reference, {dye}, was not recorded like the data, {data}.")
-        dye = dye.load()
-        binned = dye.bin(self.binning)
-        # A camera's pixels each have their own gate; a scanner's share one detector.
-        if data.kind == "gated" and binned.pixel_sizes == data.pixel_sizes:
-            dye = replace(binned, counts=binned.counts.transpose(*data.counts.dims))
-        else:
-            dye = dye.sum()
+        dye = self.dye_for(setup.data)
         rough = Setup(replace(dye, response=None), self.window_ns).response
         return Setup(replace(dye, response=rough), self.window_ns, min_photons=self.min_photons)
 

@@ -30,7 +30,7 @@ def phasors(
     tally, sums = v.registers(), v.registers()
     for pixel in range(start, stop, v.LANES):
         counts = v.next_group(image.cube, pixel, start, stop, v.rows_at(memory.ctypes.data))
-        open_tally(image, pixel, tally)
+        open_tally(image, pixel, counts, tally)
         for i in range(6):
             sums[i] = 0.0
         for k in range(image.used.size):
@@ -41,19 +41,21 @@ def phasors(
 
         base = sums[BASE] + v.load_map(tail.base, pixel)
         drop = v.maximum(sums[EARLY] - base, 1e-20)
-        x = v.clip((sums[LATE] - base) / drop * (2 / tail.max_ratio) - 1.0, -1.0, 1.0)
-        background = base - drop * v.polynomial(tail.completion[LEFT_IN_BASE], x)
-        extrapolated = drop * v.polynomial(tail.completion[AREA], x)
+        ratio = (sums[LATE] - base) / drop
+        held = v.clip(ratio, 0.0, min(tail.max_ratio, 0.99))
+        x, size = held * (2 / tail.max_ratio) - 1.0, drop / (1.0 - held)
+        background = base - size * v.polynomial(tail.completion[LEFT_IN_BASE], x)
+        extrapolated = size * v.polynomial(tail.completion[AREA], x)
         area = sums[AREA] - background * tail.flat[AREA] + extrapolated
-        real = sums[COSINE] - background * tail.flat[COSINE] + drop * v.polynomial(tail.completion[COSINE], x)
-        imaginary = sums[SINE] - background * tail.flat[SINE] + drop * v.polynomial(tail.completion[SINE], x)
+        real = sums[COSINE] - background * tail.flat[COSINE] + size * v.polynomial(tail.completion[COSINE], x)
+        imaginary = sums[SINE] - background * tail.flat[SINE] + size * v.polynomial(tail.completion[SINE], x)
 
-        size = v.load_map(response.size, pixel)
+        breadth = v.load_map(response.size, pixel)
         cos, sin = v.cos_sin(v.load_map(response.position_ns, pixel) * omega_per_ns)
-        scale = 1.0 / (area * v.polynomial(response.polynomial, size * size))
+        scale = 1.0 / (area * v.polynomial(response.polynomial, breadth * breadth))
         g, s = (real * cos + imaginary * sin) * scale, (imaginary * cos - real * sin) * scale
 
-        too_slow = (x >= 1.0) & (drop * tail.flat[AREA] > MAX_EXTRAPOLATED_SHARE * area)
+        too_slow = (ratio > tail.max_ratio) & (drop * tail.flat[AREA] > MAX_EXTRAPOLATED_SHARE * area)
         doubtful = too_slow | (extrapolated > MAX_EXTRAPOLATED_SHARE * area)
         verdict = v.where(doubtful, Status.EXTRAPOLATED.value, Status.GOOD.value)
         verdict = v.where(v.magnitude(g + s) < 1e30, verdict, Status.INVALID.value)

@@ -1,6 +1,5 @@
 """The two ways to a whole period's phasor: from the tail, which is fast, or from a fit, which always works."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +58,7 @@ def _from_fit(setup: Setup, response: ResponsePhasor, result: Phasors) -> None:
     if data.kind == "tcspc" and setup.background is None:
         level, share = shared_background(setup)
         background = np.maximum(level + share * weighted_sum(setup, 1), 0).reshape(list(sizes.values()))
-        setup = replace(setup, background=xr.DataArray(background, dims=list(sizes)))
+        setup = setup.with_background(xr.DataArray(background, dims=list(sizes)))
     fit = fit_pixels(setup)
     delay_ns, scale = data.delay_ns[setup.used], setup.detector.background_scale[setup.used]
     extent_ns = _extents_ns(delay_ns, data.period_ns)
@@ -77,7 +76,9 @@ def _from_fit(setup: Setup, response: ResponsePhasor, result: Phasors) -> None:
     )
     residual = recorded - modelled
     with np.errstate(invalid="ignore"):
-        values = whole_ns / (1 - 1j * omega_per_ns * fit.maps["tau"]) + (residual[1] + 1j * residual[2]) / own
+        values = (
+            whole_ns / (1 - 1j * omega_per_ns * fit.maps["tau"][0]) + (residual[1] + 1j * residual[2]) / own
+        )
         result.update(values / (whole_ns + residual[0]))
     in_window = modelled[0] - fit.maps["background"] * extent_ns.sum()
     result.outputs[PHOTONS] = fit.maps["photons"]

@@ -32,7 +32,7 @@ class Tail(NamedTuple):
     base: NDArray[np.float32]
     """A flattened map that is added to the sum BASE."""
     completion: NDArray[np.float32]
-    """(4, degree + 1): polynomials in 2ρ/max_ratio − 1."""
+    """(4, degree + 1): those functions times 1 − ρ, as polynomials in 2ρ/max_ratio − 1."""
     max_ratio: float
     base_variance: float = 0.0
     """The variance of the sum BASE for a background of 1."""
@@ -135,7 +135,7 @@ def _plan(
     weights[:, :EARLY] = np.column_stack([extent_ns, wave.real, wave.imag])
     flat, nothing = weights[:, :EARLY].sum(axis=0).astype(np.float32), np.zeros(1, np.float32)
     if not has_gap and not own_base:
-        return Tail(weights.astype(np.float32), flat, nothing, np.zeros((4, 1), np.float32), 1.0)
+        return Tail(weights.astype(np.float32), flat, nothing, np.zeros((4, 1), np.float32), np.inf)
     if tail.size < 4 or np.ptp(since_ns[tail]) < 0.05 * period_ns:
         return None
     for column, members in ((EARLY, tail[: tail.size // 2]), (LATE, tail[tail.size // 2 :]), (BASE, base)):
@@ -149,7 +149,8 @@ def _plan(
     missing = step_ns * np.exp(rate * step_ns) * np.expm1(rate * gap_ns) / np.expm1(rate * step_ns)
     missing *= np.exp(-since_ns[-1] / tau_ns + np.array([[0], [1j * omega_per_ns * delay_ns[-1]]])) * has_gap
     values = np.stack([missing[0].real, missing[1].real, missing[1].imag, left]) / (early - left)
-    completion = np.polyfit(2 * ratio / ratio.max() - 1, values.T, _DEGREE).T
+    # All four have a pole at ρ = 1, which no polynomial could follow.
+    completion = np.polyfit(2 * ratio / ratio.max() - 1, (values * (1 - ratio)).T, _DEGREE).T
     return Tail(
         weights.astype(np.float32),
         flat,

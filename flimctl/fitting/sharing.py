@@ -1,0 +1,105 @@
+"""Lifetimes that all pixels share, each with amplitudes and a background of its own."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimctl.fitting.fit import fit_pixels
+from flimctl.fitting.setup import Setup
+from flimctl.fitting.species import Species
+
+# Each pool adds a bias of about 1 / its photons, which no number of pools averages away.
+_PHOTONS_PER_POOL = 100_000
+_MAX_POOLS = 256
+_MAX_ITERATIONS = 40
+_REACH_LOG_TAU = 0.5
+# Every lifetime, and every ratio of two, must stand this many deviations clear.
+_SIGNIFICANT = 3.0
+
+
+@dataclass(frozen=True)
+class SharedLifetimes:
+    """The lifetimes in ns and their deviations, in the order of the species. NaN if the data cannot tell."""
+
+    tau_ns: NDArray[np.float64]
+    tau_sd_ns: NDArray[np.float64]
+
+
+def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
+    """Maximise the likelihood of all images together, by Newton steps on the lifetimes."""
+    pools = [_pooled(setup) for setup in images]
+    brightest = max(pools, key=lambda pool: pool.pool.total.sum())
+    low, high = species.log_tau_limits(brightest.data.period_ns)[: species.count].T.astype(np.float64)
+    log_tau = np.log(species.guess(brightest).tau_ns[: species.count]).clip(low, high)
+    free = low < high
+    step, gain = np.zeros_like(log_tau), 0.0
+    # Each pool's own fit stops a little short of its best, which leaves this much noise in the slope.
+    tolerance = 0.02 + 1e-4 * sum(pool.pixels for pool in pools)
+    unknown = SharedLifetimes(log_tau * np.nan, log_tau * np.nan)
+    for _ in range(_MAX_ITERATIONS):
+        fixed = replace(species, bounds_ns=tuple((tau, tau) for tau in np.exp(log_tau)))
+        slope, curvature, amplitude = _profile(pools, fixed)
+        if (overshoot := -slope @ step) > 0.6 * gain > 0.01 or (gain and not curvature.any()):
+            kept = np.clip(gain / (gain + max(overshoot, 0)), 0.3, 0.7)
+            log_tau, step, gain = log_tau - (1 - kept) * step, kept * step, kept * gain
+            continue
+        moving = free & ~((log_tau <= low) & (slope < 0)) & ~((log_tau >= high) & (slope > 0))
+        inner = curvature[np.ix_(moving, moving)]
+        if not (np.linalg.eigvalsh(inner) > 0).all():
+            return unknown
+        covariance = np.zeros_like(curvature)
+        covariance[np.ix_(moving, moving)] = np.linalg.inv(inner)
+        step = covariance @ slope
+        step = (log_tau + step / max(1, np.abs(step).max() / _REACH_LOG_TAU)).clip(low, high) - log_tau
+        log_tau, gain = log_tau + step, slope @ step
+        if gain < tolerance or np.abs(step).max() < 1e-5:
+            supported = (
+                (moving == free).all() and (amplitude[free] > 0).all() and _resolved(log_tau, covariance)
+            )
+            return (
+                SharedLifetimes(np.exp(log_tau), np.exp(log_tau) * np.sqrt(covariance.diagonal()))
+                if supported
+                else unknown
+            )
+    return unknown
+
+
+def _pooled(setup: Setup) -> Setup:
+    """Return the image in a few bright pools, unless its pixels have responses or pile-up of their own."""
+    detector = setup.detector
+    if (
+        setup.data.kind == "gated"
+        or setup.model.has_pixel_tables
+        or detector.piles_up
+        or detector.has_dead_time
+    ):
+        return setup
+    photons = setup.pool.total.sum() / max(setup.pool.pixels.sum(), 1)
+    members = max(_PHOTONS_PER_POOL / max(photons, 1e-3), setup.pixels / _MAX_POOLS)
+    binning = math.ceil(min(members, setup.pixels**2) ** (1 / max(len(setup.data.pixel_sizes), 1)))
+    return setup.binned(binning)
+
+
+def _profile(
+    pools: Sequence[Setup], fixed: Species
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Return the summed slope and curvature along each ln τ, and the summed amplitudes."""
+    size, count = fixed.count + fixed.scatter, fixed.count
+    slope, curvature, amplitude = np.zeros(size), np.zeros((size, size)), np.zeros(size)
+    for pool in pools:
+        maps = fit_pixels(pool, fixed, profiles=True).maps
+        slope += np.nansum(maps["slope"], axis=1, dtype=np.float64)
+        curvature[np.tril_indices(size)] += np.nansum(maps["curvature"], axis=1, dtype=np.float64)
+        amplitude += np.nansum(maps["amplitude"], axis=1, dtype=np.float64)
+    curvature += np.tril(curvature, -1).T
+    return slope[:count], curvature[:count, :count], amplitude[:count]
+
+
+def _resolved(log_tau: NDArray[np.float64], covariance: NDArray[np.float64]) -> bool:
+    own = covariance.diagonal()
+    of_ratio = own[:, None] + own - 2 * covariance
+    apart = np.subtract.outer(log_tau, log_tau) ** 2 >= _SIGNIFICANT**2 * of_ratio
+    return bool(apart.all() and (own * _SIGNIFICANT**2 < 1).all())
