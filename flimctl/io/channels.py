@@ -19,7 +19,7 @@ def _labels(data: Decays | Photons | xr.DataArray) -> list[Any]:
     return list(array["channel"].values.ravel().tolist()) if "channel" in {*array.coords, *array.dims} else []
 
 
-def one_channel[Data: (Decays, Photons)](data: Data, label: int | str) -> Data:
+def one_channel(data: Decays | Photons, label: int | str) -> Decays | Photons:
     """Return the channel with this label."""
     labels = _labels(data) or [0]
     names = [str(known) for known in labels]

@@ -60,7 +60,8 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
     if own and photons:
         reader = _settings(own, metadata, own_keys)
         with blaming(Path(source)):
-            data = replace(reader.read_photons(Path(source)), **{"source": str(source)} | given)
+            given.setdefault("source", str(source))
+            data = replace(reader.read_photons(Path(source)), **given)
     elif own:
         data = _read_file(Path(source), _settings(own, metadata, own_keys), given)
     elif photons:
@@ -91,7 +92,9 @@ def _settings[Model: (Metadata | Reader)](
 def _read_file(path: Path, reader: Reader, given: dict[str, Any]) -> Decays:
     with blaming(path):
         recording = reader.read(path)
-        fields = vars(recording) | {"counts": _squeezed(recording.counts), "source": str(path)} | given
+        fields: dict[str, Any] = (
+            vars(recording) | {"counts": _squeezed(recording.counts), "source": str(path)} | given
+        )
         missing = []
         if fields["period_ns"] is None:
             missing.append("period_ns=, the time between laser pulses (12.5 for 80 MHz)")

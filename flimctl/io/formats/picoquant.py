@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from flimctl.errors import FlimctlWarning, InputError, validated
-from flimctl.io.reader import Positive, Reader, Recording
+from flimctl.io.reader import Positive, Reader, Recording, check_size
 from flimctl.io.t3.decoder import T3Decoder, T3Histogram, T3Photons
 from flimctl.io.t3.kernels import Records, Table
 from flimctl.io.t3.markers import Roles, lines_per_frame, recorded_roles, usual_line_pulses
@@ -95,6 +95,7 @@ class T3Reader(Reader):
             "delay_binning": self.delay_binning,
         }
         if shape := self.shape or header.shape:
+            check_size({"y": shape[0], "x": shape[1]}, np.uint8, "Give shape=(lines, pixels).")
             layout |= self._raster(header, shape, surveyed.markers, sync_ns)
         decoder = decoder_class(validated(T3Scan, layout, owner="The scan cannot be right"))
         decoder.feed(records, last=True, surveyed=surveyed)
@@ -155,6 +156,13 @@ class T3Reader(Reader):
             )
         if not (roles.line_stop or line_pulses):
             raise InputError("No marker ends its lines. Give line_stop=, or the time per pixel as dwell_s=.")
+        if roles.line_stop and 0 < (usual := usual_line_pulses(markers, roles)) < shape[1]:
+            raise InputError(
+                f"Its lines last {usual:g} pulses, too few for {shape[1]} pixels. Give shape=(lines, pixels)."
+            )
+        if shape[0] == 1 and header.planes == 1:
+            # Each line of a line scan is a frame, whatever the frame marker groups.
+            roles = roles._replace(frame=0)
         # Where the header's dwell time matches the markers, using it gives the same pixels as other programs.
         if line_pulses and roles.line_stop and not self.dwell_s:
             agree = abs(usual_line_pulses(markers, roles) - line_pulses) < 0.1 * line_pulses / shape[1]

@@ -20,6 +20,7 @@ from flimctl.vector.compiling import in_threads
 _NO_CELLS = np.empty(0, np.int64)
 _NO_COUNTS = np.empty(0, np.uint8)
 _RECORDS_PER_TASK = 1 << 17
+_RECORDS_PER_LIST = 1 << 21
 
 
 class T3Decoder[Result](ABC):
@@ -171,6 +172,13 @@ class T3Histogram(T3Decoder[Decays]):
 
 class T3Photons(T3Decoder[Photons]):
     """Decodes records to `Photons`."""
+
+    def feed(self, records: Records, *, last: bool = False, surveyed: Survey | None = None) -> None:
+        # Listing takes 24 bytes a record while it works, so a whole file goes through in parts.
+        *parts, final = np.array_split(records, records.size // _RECORDS_PER_LIST + 1)
+        for part in parts:
+            super().feed(part)
+        super().feed(final, last=last, surveyed=None if parts else surveyed)
 
     def _clear(self) -> None:
         check_size({dim: self._sizes[dim] for dim in ("z", "y", "x")}, np.float64)

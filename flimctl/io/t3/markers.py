@@ -87,4 +87,5 @@ def lines_per_frame(markers: Table, roles: Roles) -> Table:
     starts, lengths = _line_times(markers, roles)
     frames = markers["time"][markers["mask"] & roles.frame != 0]
     # As in the decoder, a frame marker early in a line belongs before that line.
-    return np.diff(np.searchsorted(starts + lengths // 2, frames), prepend=0, append=starts.size)
+    before: Table = np.searchsorted(starts + lengths // 2, frames)
+    return np.diff(before, prepend=0, append=starts.size)

@@ -86,7 +86,7 @@ class T3Scan(BaseModel):
         """The left edges of the bins that start within the period."""
         # Headers hold the resolution in single precision, so an exact multiple looks slightly larger.
         bins = min(math.ceil(self.period_ns / self.bin_ns * (1 - 1e-6)), self.record_format.bins)
-        return np.arange(0, bins, self.delay_binning) * self.bin_ns
+        return np.arange(0, bins, self.delay_binning, dtype=np.float64) * self.bin_ns
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -1,0 +1,132 @@
+"""Finding the table of numbers in a text file, whatever its separators."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimctl.errors import InputError
+
+_SEPARATORS = "\t;,| "
+_NUMBER = re.compile(
+    r"[+\-−]?(?:\d{1,3}(?:[.,'’ \xa0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d+|\.)?(?:[eE][+-]?\d+)?"
+)
+_MAYBE_GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+_COMMENTS = ("#", "%", "//")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The text above a table, the name of each column or "", and the numbers by row and column."""
+
+    header: str
+    names: list[str]
+    values: NDArray[np.float64]
+
+
+def find_table(text: str, decimal: str | None = None) -> Table:
+    """Return the table in `text`. Titles, comments, empty rows, a footer and columns of words are skipped."""
+    lines = text.splitlines()
+    numbered = [line for line in lines if re.match(r"""[\s"',;|]*[+\-−]?[.,]?\d""", line)] or lines
+    sample = numbered[len(numbered) // 2 :][:50]
+    separator = max(_SEPARATORS, key=lambda separator: sum(_fit(_cells(line, separator)) for line in sample))
+    rows = [_cells(line, separator) for line in lines]
+    patterns = [tuple(at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell)) for row in rows]
+    columns, found = next(iter(Counter(filter(None, patterns)).most_common(1)), ((), 0))
+    if found < 3:
+        raise InputError(
+            "It holds no table of numbers. If it is not UTF-8, give encoding=, such as 'utf-16'."
+        )
+    filled = [at for at, row in enumerate(rows) if any(row)]
+    # A header may hold a lone number, but not three rows of them.
+    first = next(
+        (
+            at
+            for index, at in enumerate(filled)
+            if [patterns[row] for row in filled[index : index + 3]] == [columns] * 3
+        ),
+        patterns.index(columns),
+    )
+    body = [at for at in filled if at >= first and patterns[at] == columns]
+    above = [at for at in filled if at < first]
+    for at in filled:
+        inside = first < at < body[-1] and not lines[at].lstrip().startswith(_COMMENTS)
+        # Beside the table, a line that begins as its rows do is a damaged row, not a title or a footer.
+        beside = (at > body[-1] or (at in above[-1:] and columns[1:])) and columns[0] in patterns[at]
+        if patterns[at] != columns and (inside or beside):
+            raise InputError(
+                f"Line {at + 1}, {lines[at].strip()!r:.60}, is not a row of {len(columns)} numbers like the "
+                "others. Correct it, and keep one table in each file."
+            )
+    cells = [[rows[at][column] for column in columns] for at in body]
+    names = _names([lines[at] for at in above[-2:]], separator, len(rows[first]))
+    return Table("\n".join(lines[:first]), [names[at] for at in columns], _numbers(cells, body, decimal))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.strip().replace("\t", " ")
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _fit(cells: list[str]) -> int:
+    return sum(1 if _NUMBER.fullmatch(cell) else -1 for cell in cells if cell)
+
+
+def _names(lines: list[str], separator: str, width: int) -> list[str]:
+    """Return the names above the columns. A row of units under the names is joined to them."""
+    names = [""] * width
+    for line in reversed(lines):
+        line = line.lstrip("#%/ ")
+        # Between spaces, the unit in "Time (ns)" is no column of its own.
+        cells = _cells(re.sub(r"\s+(?=[(\[])", "", line) if separator == " " else line, separator)
+        if any(cells[width:]) or len(cells) < min(width, 2) or any(map(_NUMBER.fullmatch, cells)):
+            break
+        units = any(names)
+        names = [f"{cell} {name}".strip() for cell, name in zip(cells + [""] * width, names, strict=False)]
+        if units or not any(re.fullmatch(r"[(\[]?[pnuµμm]?s[)\]]?", name) for name in names):
+            break
+    return names
+
+
+def _numbers(cells: list[list[str]], body: list[int], decimal: str | None) -> NDArray[np.float64]:
+    decimal = decimal or _decimal_mark(cells)
+    other = "," if decimal == "." else "."
+    plain = str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(f"{other}'’ \xa0\u202f"))
+    grouped = re.compile(rf"[+\-−]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{decimal}]\d+)?")
+    for at, row in zip(body, cells, strict=True):
+        for cell in row:
+            if cell.count(decimal) > 1 or (other in cell and not grouped.fullmatch(cell)):
+                raise InputError(
+                    f"Line {at + 1} has {cell!r}, but the decimal mark is {decimal!r}. Use one mark throughout."
+                )
+    values = np.array([[float(cell.translate(plain)) for cell in row] for row in cells])
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"Line {body[np.isinf(values).any(1).argmax()] + 1} holds an endless number. Correct it."
+        )
+    return values
+
+
+def _decimal_mark(cells: list[list[str]]) -> str:
+    """Tell a decimal mark from one that groups thousands, by the numbers that can be read in only one way."""
+    votes: Counter[str] = Counter()
+    doubtful = []
+    for cell in (cell for row in cells for cell in row):
+        if _MAYBE_GROUPED.fullmatch(cell):
+            doubtful.append(cell)
+        elif marks := re.findall("[.,]", cell):
+            votes[marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")] += 1
+    if votes or not doubtful:
+        return max(".,", key=votes.__getitem__)
+    # Counts below a thousand have no mark, while numbers with three fixed decimals always have one.
+    if any(
+        0 < sum(cell.isdigit() for cell in column) < len(column) - 4 for column in zip(*cells, strict=True)
+    ):
+        return ".,".replace(doubtful[0][-4], "")
+    raise InputError(
+        f"{doubtful[0]!r} may be a fraction or over a thousand. Give decimal='.' or decimal=','."
+    )
