@@ -60,7 +60,8 @@ def main(argv: Sequence[str] = ()) -> None:
         f"worst {latency_s.max():.2f} s; {np.count_nonzero(latency_s > 0.5)} over the target of 0.5 s"
     )
     print(
-        f"  memory    {second:.0f} MB in the second quarter, {last:.0f} MB in the last, peak {max(memory_mb):.0f} MB"
+        f"  memory    {second:.0f} MB in the second quarter, {last:.0f} MB in the last, "
+        f"peak {max(memory_mb):.0f} MB"
     )
 
 

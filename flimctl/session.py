@@ -1,13 +1,12 @@
 """An instrument, a RunEngine, a store and live analyses, wired together."""
 
 import asyncio
-import atexit
 import contextlib
 import gc
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import xarray as xr
@@ -79,7 +78,9 @@ class Session:
             stack.callback(gc.unfreeze)
             self._hardware, self._resources = hardware, stack.pop_all()
         self._closed = False
-        atexit.register(self._analyses.cancel)
+        # Not atexit, which runs only after Tiled has shut its server down by this same hook.
+        self._at_exit = [self.close]
+        threading._register_atexit(_call_each, self._at_exit)  # type: ignore[attr-defined]
 
     def record(self, name: str, document: Any) -> None:
         """Store a document and tell the analyses. Subscribe this to a RunEngine of your own."""
@@ -161,7 +162,7 @@ class Session:
                     self._analyses.finish()
             finally:
                 self._closed = True
-                atexit.unregister(self._analyses.cancel)
+                self._at_exit.clear()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -174,10 +175,22 @@ class Session:
         self.close(finish=kind is not KeyboardInterrupt)
 
 
+def _call_each(callbacks: Sequence[Callable[[], None]]) -> None:
+    for callback in list(callbacks):
+        callback()
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # A pause cancels Bluesky's wait for a device. It still resolves that wait later, and prints a traceback.
+    if not isinstance(context.get("exception"), asyncio.InvalidStateError):
+        loop.default_exception_handler(context)
+
+
 @contextlib.contextmanager
 def _run_engine() -> Iterator[RunEngine]:
     """Yield a RunEngine, and end its plan and its thread afterwards."""
     loop = asyncio.new_event_loop()
+    loop.set_exception_handler(_report)
     # Only the main thread may catch Ctrl-C.
     on_main = threading.current_thread() is threading.main_thread()
     engine = RunEngine(loop=loop, context_managers=None if on_main else [])

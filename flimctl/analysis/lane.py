@@ -106,6 +106,8 @@ class Lane:
 
     def wait(self, uid: str) -> xr.Dataset | None:
         """Return the maps of a run that was offered, as far as it has got, or raise the analysis's error."""
+        if threading.current_thread() is self._thread:
+            raise InputError("on_maps would wait for its own result. Use the maps that it is given.")
         with self._changed:
             if (job := self._jobs.get(uid)) is None:
                 return None

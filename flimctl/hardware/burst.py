@@ -74,11 +74,11 @@ class Burst:
         started = time.time()
         counts = self._expose(self._cancelled)
         ended = time.time()
-        went_dark = self._lit and not self._laser.emission.get()
-        if self._cancelled.is_set() or (went_dark and not self._laser.armed):
-            return None
-        if went_dark:
+        if self._laser.emission.tripped:
             raise DeviceError(f"{self._laser.name} went dark during the sweep. Check its interlock.")
+        # A pause may reach the laser before the camera.
+        if (self._lit and not self._laser.emission.get()) or self._cancelled.is_set():
+            return None
         return Exposure(counts, started, ended)
 
     def _darken(self) -> None:

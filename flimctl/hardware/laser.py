@@ -28,10 +28,15 @@ class Emission(Control):
         self._held_on = False
         self._interrupted_plan: object = None
         self._relight = False
-        self.paused = False
 
     def get(self, **kwargs: Any) -> bool:
         return bool(self.parent.is_emitting())
+
+    @property
+    def tripped(self) -> bool:
+        """Whether the laser is dark although it was switched on and not off."""
+        with self._switching:
+            return bool(self._readback) and not self.get()
 
     def switch(self, on: bool) -> None:
         """Switch the hardware and confirm it. Unlike `put`, this is not restored after a pause."""
@@ -50,7 +55,7 @@ class Emission(Control):
 
     def put(self, value: Any, **kwargs: Any) -> None:
         on = self.check_value(value)
-        self._held_on = self._relight = self.paused = False
+        self._held_on = self._relight = False
         self._interrupted_plan = None
         self.switch(on)
         self._held_on = on
@@ -67,13 +72,11 @@ class Emission(Control):
             self.switch(False)
 
     def pause(self) -> None:
-        self.paused = True
         self.stop()
         # A stop precedes every pause, but also ends every plan: an earlier plan's light must not return.
         self._relight = self._interrupted_plan is _current_plan()
 
     def resume(self) -> None:
-        self.paused = False
         if self._relight:
             self.put(True)
 
@@ -119,7 +122,7 @@ class LaserBase(Instrument):
     @property
     def armed(self) -> bool:
         """Whether a running plan has staged the laser, and so allows detectors to light it."""
-        return self._staged == Staged.yes and not self.emission.paused
+        return bool(self._staged == Staged.yes)
 
     def stop(self, *, success: bool = False) -> None:
         self.emission.stop()
@@ -131,7 +134,8 @@ class LaserBase(Instrument):
         self.emission.resume()
 
     def stage(self) -> Any:
-        self.emission.paused = False
+        # From here on it is lit for exposures only, even if it was left on.
+        self.emission.put(False)
         return super().stage()
 
     def unstage(self) -> Any:

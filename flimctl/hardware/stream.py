@@ -53,7 +53,9 @@ class ZarrStream:
         """Yield the documents of the row that was written last."""
         rows = self.rows
         if self._written <= rows:
-            raise DeviceError(f"{self.description['source']} has no new data. Trigger it before reading it.")
+            raise DeviceError(
+                f"{self.description['source']} has no new data: it was stopped, or not triggered."
+            )
         if rows == 0:
             yield "stream_resource", self._bundle.stream_resource_doc
         self._offered = self._bundle.compose_stream_datum(StreamRange(start=rows, stop=rows + 1))

@@ -1,5 +1,6 @@
 """Putting a RunEngine's documents into the catalogue."""
 
+import importlib
 import uuid
 from typing import Any
 
@@ -20,6 +21,9 @@ class Recorder:
         self._folder = folder
         # Larger batches are lost in a crash, and SQLite tables cannot hold arrays of any size.
         self._writer = TiledWriter(catalog, batch_size=1, max_array_size=0)
+        # Tiled would load these for the first event, and delay the first maps.
+        for module in ("tiled.adapters.sql", "tiled.adapters.zarr", "adbc_driver_sqlite.dbapi"):
+            importlib.import_module(module)
         self._waiting: list[tuple[str, Any]] = []
         self._claims: dict[str, Claim] = {}
         self._descriptors: dict[str, Any] = {}

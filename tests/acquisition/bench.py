@@ -72,7 +72,7 @@ class Faulty(Total):
                     time.sleep(600)
                 case "nothing":
                     return xr.Dataset()
-        print("chatter on standard output")
+        os.write(1, b"chatter on standard output")
         return super().analyze(data)
 
 

@@ -6,8 +6,6 @@ import event_model
 import numpy as np
 import pytest
 from bench import small_session, sweep, wait_until
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import flimctl
 from flimctl.api import Sweep
@@ -56,16 +54,6 @@ def test_listed_delays_are_recorded_where_the_camera_put_them(session, caplog):
     assert data.delay_ns.tolist() == [0, 5.004, 4.32]
     assert data.exposure_s.values.tolist() == [0.01, 0.02, 0.03]
     assert "up to 4 ps" in caplog.text
-
-
-@settings(max_examples=50, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.floats(0, 5), st.floats(0.037, 0.7), st.integers(1, 50))
-def test_no_gate_moves_by_more_than_half_a_step(devices, start_ns, step_ns, gates):
-    asked_ns = start_ns + step_ns * np.arange(gates)
-    camera = devices["camera"]
-    taken = camera.achievable(Sweep(tuple(asked_ns), (0.01,) * gates))
-    assert np.abs(taken.delays_ns - asked_ns).max() <= 0.018001
-    assert camera.achievable(taken) == taken
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from bluesky.utils import FailedStatus, Msg, RunEngineInterrupted
 from ophyd import Signal
 
 import flimctl
+import flimctl.hardware.stream
 from flimctl.plans import gate_sweep
 from flimctl.profile import load_profile
 
@@ -146,6 +147,7 @@ def test_dark_while_waiting_or_moving(devices, engine, plan):
         "channels": lambda: gate_sweep(camera, laser, repeats=2, channels=["green", "red"]),
         "grid": lambda: bp.grid_scan([camera, laser], stage.y, 0, 9, 2, stage.x, 0, 9, 2),
     }
+    laser.emission.put(True)
     lit = []
     engine.msg_hook = lambda message: message.command in ("sleep", "set") and lit.append(laser.emission.get())
     engine(plans[plan]())
@@ -205,6 +207,22 @@ def test_an_open_interlock_is_named_and_closing_it_gives_no_light(devices, engin
         engine(gate_sweep(devices["camera"], laser))
     laser.interlock_closed = True
     assert not laser.emission.get()
+
+
+def test_dark_after_the_disk_fails_and_the_stored_sweeps_open(session, monkeypatch):
+    write_row = flimctl.hardware.stream.write_row
+
+    def fill_up(path, index, *arguments):
+        if index == 2:
+            raise OSError("No space left on device")
+        write_row(path, index, *arguments)
+
+    monkeypatch.setattr(flimctl.hardware.stream, "write_row", fill_up)
+    with pytest.raises(FailedStatus, match="No space left"):
+        sweep(session, repeats=50)
+    assert not session.devices["laser"].emission.get()
+    assert session.db[-1].stop["exit_status"] == "fail"
+    assert flimctl.read(session.db[-1]).counts.sizes["time"] == 2
 
 
 def test_dark_after_a_subscriber_fails(devices, engine):

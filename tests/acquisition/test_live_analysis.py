@@ -206,7 +206,7 @@ def test_mistakes_are_named_at_once(session):
         session.subscribe(Entangled)
 
 
-def test_a_script_with_no_main_guard_and_no_close_runs_once_and_ends(tmp_path):
+def test_a_script_with_no_main_guard_and_no_close_runs_once_and_keeps_its_results(tmp_path):
     body = """
         import xarray as xr
         from flimctl.api import Analysis
@@ -217,7 +217,10 @@ def test_a_script_with_no_main_guard_and_no_close_runs_once_and_ends(tmp_path):
         s.subscribe(Peak, offset=1)
         (uid,) = s.RE(gate_sweep(camera, laser))
         print(s.results(uid, "Peak")["peak"].shape, len(s.db))
+        s.RE(gate_sweep(camera, laser, repeats=3))
     """
     with start_script(tmp_path / "runs", body) as script:
         assert script.communicate(timeout=120)[0] == "(12, 16) 1\n"
     assert script.returncode == 0
+    with flimctl.open_store(tmp_path / "runs") as db:
+        assert [result.start["sweeps"] for result in db.results.values()] == [1, 3]

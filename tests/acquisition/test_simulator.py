@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 from bench import SMALL, small_session, sweep
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -40,6 +40,21 @@ def test_counts_follow_pile_up_to_saturation(photons):
     counts = drawn(photons, 255, 2000)
     assert counts.max() <= 255
     assert counts.mean() == pytest.approx(-255 * np.expm1(-photons / 255), abs=0.8)
+
+
+@settings(
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.floats(0, 5), st.floats(0.037, 0.7), st.integers(1, 50))
+def test_no_gate_moves_by_more_than_half_a_step(devices, start_ns, step_ns, gates):
+    asked_ns = start_ns + step_ns * np.arange(gates)
+    camera = devices["camera"]
+    taken = camera.achievable(Sweep(tuple(asked_ns), (0.01,) * gates))
+    assert np.abs(taken.delays_ns - asked_ns).max() <= 0.018001
+    assert camera.achievable(taken) == taken
 
 
 def connected(folder, **camera):
