@@ -41,8 +41,8 @@ def response_for(data: Decays | Photons, counts: xr.DataArray, source: str) -> M
     if len(recorded) > 1:
         if not wanted or not set(wanted) <= set(recorded):
             raise InputError(
-                f"The response {source} has the channels {recorded}, but the data has {wanted or 'one'}. Choose "
-                "with response=flimctl.read(response_file, channel=...), or give a response with one channel."
+                f"The response {source} has the channels {recorded}, but the data has {wanted or 'one'}. "
+                "Give one with a single channel, such as response=flimctl.read(response_file, channel=0)."
             )
         indices = [recorded.index(label) for label in wanted]
         counts = counts.isel(channel=indices if len(wanted) > 1 else indices[0])

@@ -15,7 +15,7 @@ NS_PER_UNIT = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _SPELLINGS = {"p": "ps", "n": "ns", "u": "us", "µ": "us", "μ": "us", "micro": "us", "m": "ms", "": "s"}
 # A letter that could not be decoded may have been µ, so the s after it is no second.
 _UNIT = re.compile(
-    r"(?<![^\W\d_]|\ufffd|['’])(pico|nano|micro|milli|[pnuµμm]|)s(?:ec(?:ond)?s?)?(?![^\W_])", re.I
+    r"(?<![^\W\d_]|\ufffd|['\u2019])(pico|nano|micro|milli|[pnuµμm]|)s(?:ec(?:ond)?s?)?(?![^\W_])", re.I
 )
 # The part of a period, or the number of periods, that a recorded window can plausibly span.
 _SPANS = (0.02, 4.5)
@@ -91,8 +91,9 @@ class DelayReader(Reader):
         unit = self.delay_unit or unit
         if delays is None or (unit is None and counts_bins(delays)):
             raise InputError(
-                f"It does not say when its {size} bins or gates were taken. Give step_ns= (and start_ns=), or "
-                "delays_ns=." + ("" if delays is None else " If their numbers are times, give delay_unit=.")
+                f"It does not say when its {size} bins or gates were taken. Give step_ns= (and start_ns=), "
+                "or delays_ns=."
+                + ("" if delays is None else " If their numbers are times, give delay_unit=.")
             )
         return delays * NS_PER_UNIT[unit or _fitting_unit(float(np.ptp(delays)), self.period_ns or period_ns)]
 
@@ -105,6 +106,6 @@ def _fitting_unit(span: float, period_ns: float | None) -> str:
         if _SPANS[0] <= span * scale / period_ns <= _SPANS[1]:
             return unit
     raise InputError(
-        f"Its delays span {span:g} with no unit, and no unit makes that fit a period of {period_ns:g} ns. "
-        "Give delay_unit='ps', 'ns', 'us', 'ms' or 's'."
+        f"Its delays span {span:g} without a unit, and none makes that fit the period of "
+        f"{period_ns:g} ns. Give delay_unit='ps', 'ns', 'us', 'ms' or 's'."
     )

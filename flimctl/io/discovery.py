@@ -70,6 +70,6 @@ def blaming(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"{path} is truncated, damaged or not what its name says ({type(error).__name__}: {error!s:.200}). "
-            "Copy or export it again."
+            f"{path} is truncated, damaged or not what its name says "
+            f"({type(error).__name__}: {error!s:.200}). Copy or export it again."
         ) from error

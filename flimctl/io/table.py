@@ -12,9 +12,10 @@ from flimctl.errors import InputError
 
 _SEPARATORS = "\t;,| "
 _NUMBER = re.compile(
-    r"[+\-−]?(?:\d{1,3}(?:[.,'’ \xa0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d+|\.)?(?:[eE][+-]?\d+)?"
+    r"[+\-−]?(?:\d{1,3}(?:[.,'\u2019 \xa0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d+|\.)?(?:[eE][+-]?\d+)?"
 )
 _MAYBE_GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+_MISSING = re.compile(r"|[-?]|[+-]?(?:nan|inf(?:inity)?)|n/?a|null|#N/A|#[A-Z/0]+[!?]", re.I)
 _COMMENTS = ("#", "%", "//")
 
 
@@ -54,9 +55,8 @@ def find_table(text: str, decimal: str | None = None) -> Table:
     above = [at for at in filled if at < first]
     for at in filled:
         inside = first < at < body[-1] and not lines[at].lstrip().startswith(_COMMENTS)
-        # Beside the table, a line that begins as its rows do is a damaged row, not a title or a footer.
-        beside = (at > body[-1] or (at in above[-1:] and columns[1:])) and columns[0] in patterns[at]
-        if patterns[at] != columns and (inside or beside):
+        near = at > first or at in above[-1:]
+        if patterns[at] != columns and (inside or (near and _is_damaged(rows[at], columns))):
             raise InputError(
                 f"Line {at + 1}, {lines[at].strip()!r:.60}, is not a row of {len(columns)} numbers like the "
                 "others. Correct it, and keep one table in each file."
@@ -64,6 +64,18 @@ def find_table(text: str, decimal: str | None = None) -> Table:
     cells = [[rows[at][column] for column in columns] for at in body]
     names = _names([lines[at] for at in above[-2:]], separator, len(rows[first]))
     return Table("\n".join(lines[:first]), [names[at] for at in columns], _numbers(cells, body, decimal))
+
+
+def _is_damaged(row: list[str], columns: tuple[int, ...]) -> bool:
+    """Tell a row with a bad cell from a title, a comment or a footer, which have words in its place."""
+    cells = [row[at] if at < len(row) else "" for at in columns]
+    first, *rest = cells
+    missing = _MISSING.fullmatch(first)
+    if not rest:
+        return bool(first and missing)
+    return bool(
+        _NUMBER.fullmatch(first) or (_NUMBER.fullmatch(rest[-1]) and (missing or re.search(r"\d", first)))
+    )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -95,13 +107,13 @@ def _names(lines: list[str], separator: str, width: int) -> list[str]:
 def _numbers(cells: list[list[str]], body: list[int], decimal: str | None) -> NDArray[np.float64]:
     decimal = decimal or _decimal_mark(cells)
     other = "," if decimal == "." else "."
-    plain = str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(f"{other}'’ \xa0\u202f"))
+    plain = str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(f"{other}'\u2019 \xa0\u202f"))
     grouped = re.compile(rf"[+\-−]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{decimal}]\d+)?")
     for at, row in zip(body, cells, strict=True):
         for cell in row:
             if cell.count(decimal) > 1 or (other in cell and not grouped.fullmatch(cell)):
                 raise InputError(
-                    f"Line {at + 1} has {cell!r}, but the decimal mark is {decimal!r}. Use one mark throughout."
+                    f"Line {at + 1} has {cell!r}, but the decimal mark is {decimal!r}. Use only one mark."
                 )
     values = np.array([[float(cell.translate(plain)) for cell in row] for row in cells])
     if not np.isfinite(values).all():
@@ -112,7 +124,7 @@ def _numbers(cells: list[list[str]], body: list[int], decimal: str | None) -> ND
 
 
 def _decimal_mark(cells: list[list[str]]) -> str:
-    """Tell a decimal mark from one that groups thousands, by the numbers that can be read in only one way."""
+    """Tell a decimal mark from one that groups thousands, by the numbers that have only one reading."""
     votes: Counter[str] = Counter()
     doubtful = []
     for cell in (cell for row in cells for cell in row):

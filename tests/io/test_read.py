@@ -16,7 +16,20 @@ from flimctl import InputError
 
 COUNTS = cube(6, 5, BINS, mean=1)
 STACK = {"step_ns": 0.5, "period_ns": 12.5, "kind": "gated"}
-NAMES = "a.ptu a.pt3 a.sdt zip.sdt a.tif zip.tif pages.tif a.ome.tif a.ics zip.ics a.lif a.json".split()
+NAMES = [
+    "a.ptu",
+    "a.pt3",
+    "a.sdt",
+    "zip.sdt",
+    "a.tif",
+    "zip.tif",
+    "pages.tif",
+    "a.ome.tif",
+    "a.ics",
+    "zip.ics",
+    "a.lif",
+    "a.json",
+]
 
 
 @pytest.fixture(scope="module")

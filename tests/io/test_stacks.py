@@ -28,7 +28,7 @@ def tiff(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"imagej": True}, {"ome": True}, {"compression": "zlib"}, {"byteorder": ">"}]
+    "options", [{}, {"imagej": True}, {"ome": True}, {"compression": "lzw"}, {"byteorder": ">"}]
 )
 def test_a_tiff_stack_needs_its_timing(tiff, options):
     path = tiff(**options)

@@ -63,8 +63,9 @@ def test_every_spelling_gives_the_same_decay(read, separator, decimal, unit, nam
         rows("{t:.18e} {n:.18e}"),
         "".join(rows("{t},{n}").splitlines(keepends=True)[::-1]),
         rows("{t},{n},,\n"),
+        "time,counts\n-,-\n" + rows("{t},{n}"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_layouts(read, text):
     check(read(text))
@@ -115,10 +116,11 @@ def test_thousands_that_could_be_fractions_are_not_guessed(read):
 
 
 @pytest.mark.parametrize("line", [1, 2, 20, 40])
-@pytest.mark.parametrize("cell", ["", "nan", "1O", "#N/A"])
-def test_a_damaged_row_is_named(read, line, cell):
+@pytest.mark.parametrize("cell", ["", "nan", "1O", "about 3", "#N/A"])
+@pytest.mark.parametrize("template", ["{},7", "7,{}"])
+def test_a_damaged_row_is_named(read, line, cell, template):
     lines = rows("{t},{n}").splitlines()
-    lines[line - 1] = f"{DELAY_NS[line - 1]},{cell}"
+    lines[line - 1] = template.format(cell)
     with pytest.raises(InputError, match=f"Line {line},"):
         read("\n".join(lines))
 
@@ -127,10 +129,11 @@ def test_a_damaged_row_is_named(read, line, cell):
     ("text", "message"),
     [
         ("Dear diary\n", "no table"),
+        (rows("{t}"), "no column of counts"),
         (2 * rows("{t} {n}"), "appears twice"),
         (2 * ("t n\n" + rows("{t} {n}")), "Line 42"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_what_is_not_one_decay(read, text, message):
     with pytest.raises(InputError, match=message):

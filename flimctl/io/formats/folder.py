@@ -55,15 +55,15 @@ def _ordered(files: list[Path]) -> tuple[list[Path], NDArray[np.float64] | None,
     """Sort files by the numbers in their names. If only one number varies, also return it and its unit."""
     if len(files) < 2:
         raise InputError(
-            f"A folder needs one image for each gate ({', '.join(IMAGE_SUFFIXES)}), but it has {len(files)}."
+            f"It needs one image for each gate ({', '.join(IMAGE_SUFFIXES)}), but has {len(files)}."
         )
     parts = {file: _NUMBER.split(file.stem) for file in sorted(files)}
     first, words = next((file, split[::2]) for file, split in parts.items())
     for file, split in parts.items():
         if split[::2] != words or file.suffix != first.suffix:
             raise InputError(
-                f"{first.name} and {file.name} differ in more than a number. Choose the gates with a pattern= "
-                "such as 'gate_*.tif'."
+                f"{first.name} and {file.name} differ in more than a number. Choose the gates with a "
+                "pattern= such as 'gate_*.tif'."
             )
     numbers = {file: [float(number) for number in split[1::2]] for file, split in parts.items()}
     files = sorted(files, key=numbers.__getitem__)

@@ -133,8 +133,8 @@ class T3Reader(Reader):
                 return period_ns
         said = " or ".join(dict.fromkeys(f"{period:g}" for period in offered or header.periods_ns))
         raise InputError(
-            f"A period of {said} ns does not suit its photons, which arrive up to {reach_ns:.4g} ns after the "
-            "pulse. Give the true one as period_ns=."
+            f"A period of {said} ns does not suit its photons, which arrive up to {reach_ns:.4g} ns after "
+            "the pulse. Give the true one as period_ns=."
         )
 
     def _raster(

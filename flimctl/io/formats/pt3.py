@@ -35,8 +35,8 @@ class Pt3Reader(T3Reader):
                 shape, inputs, bidirectional = (lines, pixels), (start, stop, frame), pattern == 1
             elif dimensions > 1 and not self.shape:
                 raise InputError(
-                    f"It is a scan by a stage or a line scan (scanner type {scanner}), which flimctl cannot lay "
-                    "out by itself. Give shape=, line_start=, line_stop= and dwell_s=, or convert it to .ptu."
+                    f"It is a scan by a stage or a line scan (scanner type {scanner}), which flimctl cannot "
+                    "lay out alone. Give shape=, line_start=, and line_stop= or dwell_s=."
                 )
         return Header(
             offset=_HEADER.size + 4 * words,

@@ -56,8 +56,8 @@ class SdtReader(Reader):
         decay = counts[:, :: max(shape[0] // 128, 1)].sum((0, 1, 2), dtype=np.int64)
         if self.reverse_delay is None and _runs_backwards(decay):
             warnings.warn(
-                f"The decays in {path.name} rise slowly and fall at once. If time runs backwards in this file, "
-                "give reverse_delay=True; if not, reverse_delay=False.",
+                f"The decays in {path.name} rise slowly and fall at once. If time runs backwards in this "
+                "file, give reverse_delay=True; if not, reverse_delay=False.",
                 FlimctlWarning,
                 stacklevel=2,
             )
@@ -104,8 +104,8 @@ class SdtReader(Reader):
             ]
             if not fitting:
                 raise InputError(
-                    f"Block {block.index} holds {curves} decays, which is not the size that the header gives. "
-                    "Give shape=(lines, pixels)."
+                    f"Block {block.index} holds {curves} decays, which is not the size that the header "
+                    "gives. Give shape=(lines, pixels)."
                 )
             image = fitting[0]
         return (*image, bins), (block.tcspc_resolution or 0) * 1e9

@@ -83,7 +83,7 @@ class TextReader(DelayReader):
 def _roles(table: Table) -> tuple[int | None, list[int]]:
     """Return the column of the delays, if there is one, and the columns of counts."""
     columns = list(table.values.T)
-    if len(columns) == 1:
+    if len(columns) == 1 and not (_is_even(columns[0]) and np.ptp(columns[0])):
         return None, [0]
     numbering = [at for at, column in enumerate(columns) if counts_bins(np.sort(column))]
     named = [at for at, name in enumerate(table.names) if _DELAY_NAME.match(name.lstrip("(["))]
