@@ -1,7 +1,7 @@
 # uv finds or fetches the Python of .python-version. Where it is missing, it goes into .uv.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
-INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+INSTALL := $(UV) pip install --compile-bytecode --quiet --python .venv --constraints constraints.txt
 
 .PHONY: demo test lint benchmark constraints
 

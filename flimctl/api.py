@@ -12,8 +12,9 @@ from flimctl.fitting.dye import response_from_dye
 from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.fitting.projection import weighted_sum
+from flimctl.fitting.refinement import refine_response
 from flimctl.fitting.screening import Image, close_tally, open_tally, read_photons
-from flimctl.fitting.setup import Setup
+from flimctl.fitting.setup import Setup, Variables
 from flimctl.fitting.sharing import SharedLifetimes, fit_shared
 from flimctl.fitting.species import Species
 from flimctl.model.calibration import Calibration
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from flimctl.hardware.stream import ZarrStream
     from flimctl.io.read import read
     from flimctl.io.reader import Reader, Recording, check_size
+    from flimctl.io.t3.decoder import T3Histogram, T3Photons
     from flimctl.io.t3.scan import RecordFormat, T3Scan
     from flimctl.store.catalog import open_store
 
@@ -49,6 +51,8 @@ _LAZY = {
     "RecordFormat": "io.t3.scan",
     "Recording": "io.reader",
     "StageBase": "hardware.stage",
+    "T3Histogram": "io.t3.decoder",
+    "T3Photons": "io.t3.decoder",
     "T3Scan": "io.t3.scan",
     "Task": "hardware.status",
     "ZarrStream": "hardware.stream",
@@ -97,8 +101,11 @@ __all__ = [
     "StageBase",
     "Status",
     "Sweep",
+    "T3Histogram",
+    "T3Photons",
     "T3Scan",
     "Task",
+    "Variables",
     "ZarrStream",
     "as_maps",
     "check_size",
@@ -115,6 +122,7 @@ __all__ = [
     "open_tally",
     "read",
     "read_photons",
+    "refine_response",
     "response_from_dye",
     "vector",
     "weighted_sum",

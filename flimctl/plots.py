@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnchoredText
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from flimctl.fitting.projection import weighted_sum
+from flimctl.fitting.fit import one_curve
+from flimctl.fitting.projection import photons_by_delay
 from flimctl.fitting.setup import Setup
+from flimctl.fitting.species import SCATTER_NS
 from flimctl.model.response import GateResponse
-from flimctl.physics.curves import expected_counts
 
 # Brightness stands for photons, so lifetime needs a map of hues; its dark ends are cut off.
 _COLOURS = colormaps["turbo"](np.linspace(0.1, 0.92, 256))
@@ -107,7 +108,7 @@ def _draw_map(
     axes.set(xticks=[], yticks=[])
     bar = ScalarMappable(scale, ListedColormap(_COLOURS))
     axes.figure.colorbar(
-        bar, cax=axes.inset_axes((1.01, 0, 0.02, 1)), label=f"{tau_ns.name} (ns); brightness is photons"
+        bar, ax=axes, fraction=0.02, pad=0.01, aspect=30, label=f"{tau_ns.name} (ns); brightness is photons"
     )
     if pixel_um:
         length_um = float(f"{tau.shape[1] * pixel_um / 7:.1g}")
@@ -123,7 +124,12 @@ def _draw_phasor(axes: Axes, phasor: xr.Dataset) -> None:
     known = np.isfinite(g + s)
     if known.sum() > 500:
         axes.hist2d(
-            g[known], s[known], (180, 120), ((-0.1, 1.1), (-0.1, 0.7)), norm=LogNorm(), cmap="viridis"
+            g[known],
+            s[known],
+            bins=(180, 120),
+            range=((-0.1, 1.1), (-0.1, 0.7)),
+            norm=LogNorm(),
+            cmap="viridis",
         )
     else:
         axes.plot(g, s, ".")
@@ -146,22 +152,14 @@ def _draw_decay(axes: Axes, setup: Setup, maps: xr.Dataset, place: dict[str, int
     assert response
     if isinstance(response, GateResponse) and "width_ns" in fit:
         response = replace(response, width_ns=float(fit["width_ns"]), t0_ns=float(fit["t0_ns"]))
-    components = [
-        *zip(np.atleast_1d(fit["tau"]), np.atleast_1d(fit["amplitude"]), strict=True),
-        (1e-4, fit.get("scatter", 0)),
-    ]
-    signal = sum(
-        float(amplitude)
-        * expected_counts(
-            data.delay_ns, period_ns=data.period_ns, response=response, tau_ns=float(tau_ns), kind=data.kind
-        ).values
-        for tau_ns, amplitude in components
+    taus_ns, amplitudes = (
+        np.append(fit["tau"], SCATTER_NS),
+        np.append(fit["amplitude"], fit.get("scatter", 0)),
     )
-    model = signal * setup.detector.signal_scale + float(fit["background"]) * setup.detector.background_scale
-    whole = Setup(data, (data.delay_ns.min(), data.delay_ns.max()))
-    photons = [
-        weighted_sum(whole, np.arange(data.delay_ns.size) == at)[0] for at in range(data.delay_ns.size)
-    ]
+    model = one_curve(
+        replace(setup, data=data, settled=response), taus_ns, amplitudes, float(fit["background"])
+    )
+    photons = photons_by_delay(Setup(data, (data.delay_ns.min(), data.delay_ns.max())))
     order = np.argsort(data.delay_ns)
     axes.plot(data.delay_ns, photons, ".", color="0.4", markersize=4)
     axes.plot(data.delay_ns[order], np.where(setup.used, model, np.nan)[order], color="crimson")

@@ -12,7 +12,7 @@ def gated(delay_ns, period_ns, tau_ns, width_ns, t0_ns, order=6):
     s = (edges[:-1, None] + half * (1 + points)).ravel()
     decay = np.exp(-s / tau_ns) / (tau_ns * -np.expm1(-period_ns / tau_ns)) * (half * weights).ravel()
     u = s + t0_ns - np.asarray(delay_ns)[:, None]
-    gate = sum(np.exp(-np.log(2) * np.abs(2 * (u + n * period_ns) / width_ns) ** order) for n in (-1, 0, 1))
+    gate = sum(np.exp(-np.log(2) * np.abs(2 * (u + n * period_ns) / width_ns) ** order) for n in range(-3, 3))
     return gate @ decay
 
 

@@ -14,7 +14,7 @@ from pydantic import Field, FiniteFloat, InstanceOf, NonNegativeFloat, model_val
 
 from flimctl.analysis.base import Analysis
 from flimctl.errors import InputError
-from flimctl.fitting.setup import Setup
+from flimctl.fitting.setup import Setup, Variables
 from flimctl.io.images import read_labels
 from flimctl.io.read import read
 from flimctl.model.calibration import Calibration
@@ -30,7 +30,7 @@ _BINNINGS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256)
 class PixelAnalysis(Analysis):
     """An analysis of each pixel's decay. Subclasses implement `measure`."""
 
-    binning: int = Field(1, ge=1, le=4096)
+    binning: int = Field(default=1, ge=1, le=4096)
     """Pool n × n pixels first."""
     min_photons: NonNegativeFloat = 50
     """Leave out pixels with fewer photons than this, after binning."""
@@ -56,7 +56,7 @@ class PixelAnalysis(Analysis):
         return self
 
     @abstractmethod
-    def measure(self, setup: Setup) -> dict[str, xr.Variable]:
+    def measure(self, setup: Setup) -> Variables:
         """Return the result's variables, with ``photons`` and ``status`` among them. See `as_maps`."""
 
     def analyze(self, data: Decays) -> xr.Dataset:
@@ -115,7 +115,7 @@ class PixelAnalysis(Analysis):
         )
 
     def _wanted(self, data: Decays) -> xr.DataArray:
-        mask = read_labels(self.mask) if isinstance(self.mask, Path) else self.mask
+        mask: Any = read_labels(self.mask) if isinstance(self.mask, Path) else self.mask
         if not isinstance(mask, xr.DataArray):
             dims = [dim for dim in ("y", "x") if dim in data.counts.dims]
             if np.ndim(mask) != len(dims):
@@ -126,7 +126,7 @@ class PixelAnalysis(Analysis):
         check_fits("mask", mask, data.pixel_sizes)
         return xr.DataArray(np.nan_to_num(mask.values) != 0, dims=mask.dims)
 
-    def _advice(self, status: xr.Variable, photons: xr.Variable) -> str | None:
+    def _advice(self, status: xr.Variable[Any, Any], photons: xr.Variable[Any, Any]) -> str | None:
         codes = status.values
         if np.count_nonzero(codes) <= codes.size / 2:
             return None
@@ -144,7 +144,7 @@ class PixelAnalysis(Analysis):
         if dim.sum() <= wanted.sum() / 2 or light[dim].sum() < 0.25 * light.sum():
             unanswered = np.isin(codes, (Status.GOOD, Status.EXTRAPOLATED), invert=True).all()
             return (
-                f"No pixel has an answer: most are {Status(np.bincount(codes.ravel()).argmax()).name}."
+                f"No pixel has an answer: most are {Status(int(np.bincount(codes.ravel()).argmax())).name}."
                 if unanswered
                 else None
             )
@@ -154,7 +154,7 @@ class PixelAnalysis(Analysis):
             pooled = pool_sum(image, {"y": factor, "x": factor}).values
             enough = pooled >= self.min_photons
             if enough.any() and (
-                enough.sum() > np.count_nonzero(pooled) / 2 or pooled[enough].sum() >= 0.9 * pooled.sum()
+                enough.sum() > np.count_nonzero(pooled) / 2 or pooled[enough].sum() >= 0.8 * pooled.sum()
             ):
                 return f"{found} Use binning={factor * self.binning}."
         return f"{found} No binning helps: record more photons."
@@ -162,7 +162,7 @@ class PixelAnalysis(Analysis):
 
 def as_maps(
     setup: Setup, flat: Mapping[str, NDArray[Any]], status: NDArray[np.uint8], units: Mapping[str, str]
-) -> dict[str, xr.Variable]:
+) -> Variables:
     """Return flattened maps as variables in the image's shape, for each name in `units` that is there.
 
     A map with several rows gains the dimension ``component``.

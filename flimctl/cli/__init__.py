@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _AnalyzeHelp(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, *unused: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, *unused: object) -> None:
         parser.print_help()
         # Without --with, the answer comes at once: no analysis is imported.
         if args.analysis:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     fields = analysis_class(args.analysis).model_fields
     given = dict(map(_key_and_value, args.set))
     readers = [reader_class(Path(path)) for path in (args.source, args.irf) if path and Path(path).exists()]
-    for_reading = {key for model in (Metadata, *readers) for key in model.model_fields} - set(fields)
+    for_reading = set(Metadata.model_fields).union(*(reader.model_fields for reader in readers)) - set(fields)
     analysis = configure(
         args.analysis, **{key: value for key, value in given.items() if key not in for_reading}
     )

@@ -1,5 +1,7 @@
 """Estimating what is not known of a response from the summed decay."""
 
+import math
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from flimctl.fitting.floor import without_floor
+from flimctl.fitting.floor import without_echoes, without_floor
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.model.decays import Decays
 from flimctl.model.maps import flatten_map
@@ -36,53 +38,66 @@ def estimate_response(
 
     A gate comes out only roughly: it is the start for fitting each pixel's own.
     """
-    response = data.response or (GateResponse() if data.kind == "gated" else GaussianResponse())
-    if isinstance(response, MeasuredResponse):
-        response = without_floor(response)
+    given = data.response or (GateResponse() if data.kind == "gated" else GaussianResponse())
+    response = without_floor(given) if isinstance(given, MeasuredResponse) else given
     unknown = [item.name for item in fields(response) if getattr(response, item.name) is None]
-    if not unknown:
-        return response
-    rise_ns, rise_time_ns, breadth_ns = _half_rise(
+    rise_ns, rise_time_ns, breadth_ns = half_rise(
         data.delay_ns[used], (total / detector.background_scale)[used], data.period_ns
     )
     common = typical_response(response)
     if isinstance(common, GateResponse):
         found = _search_gate(data, common, total / detector.signal_scale, used, rise_ns, breadth_ns)
         return replace(response, **{name: found[name] for name in unknown})
-
-    from scipy.optimize import minimize
-
     if isinstance(common, GaussianResponse):
         # Half of a bin, because the delay is its left edge.
-        guess = {"center_ns": rise_ns + np.median(np.diff(data.delay_ns)) / 2, "sigma_ns": rise_time_ns / 2}
+        found = {"center_ns": rise_ns + np.median(np.diff(data.delay_ns)) / 2, "sigma_ns": rise_time_ns / 2}
     else:
-        own_rise_ns, _, _ = _half_rise(common.counts["delay"].values, common.counts.values, data.period_ns)
-        guess = {
+        own_rise_ns, _, _ = half_rise(common.counts["delay"].values, common.counts.values, data.period_ns)
+        found = {
             "shift_ns": (rise_ns - own_rise_ns + data.period_ns / 2) % data.period_ns - data.period_ns / 2
         }
 
-    def values(offsets: NDArray[np.float64]) -> dict[str, Any]:
-        return {
-            name: float(
-                guess[name] * np.exp(offset.clip(-5, 3))
-                if name == "sigma_ns"
-                else guess[name] + offset * rise_time_ns
-            )
-            for name, offset in zip(unknown, offsets, strict=True)
-        }
+    def misfit(trial: Response) -> float:
+        return fit_mixture(total, used, model_for(data, typical_response(trial)), detector).chi2
 
-    def misfit(offsets: NDArray[np.float64]) -> float:
-        model = model_for(data, replace(common, **values(offsets)))
-        return fit_mixture(total, used, model, detector).chi2
-
-    simplex = 0.4 * np.eye(len(unknown) + 1, len(unknown), k=-1)
-    best = minimize(
+    start: dict[str, Any] = {name: float(found[name]) for name in unknown}
+    response = adjusted(
+        replace(response, **start),
+        unknown,
         misfit,
-        simplex[0],
-        method="Nelder-Mead",
-        options={"initial_simplex": simplex, "xatol": 2e-3, "fatol": np.inf},
+        0.4 * rise_time_ns,
     )
-    return replace(response, **values(best.x))
+    if isinstance(response, MeasuredResponse) and isinstance(given, MeasuredResponse) and given.floor is None:
+        # Echoes in the response may be reflections that the fluorescence never takes: the data decides.
+        return min(response, without_echoes(response), key=misfit)
+    return response
+
+
+def adjusted(
+    response: Response, unknown: list[str], misfit: Callable[[Response], float], step_ns: float
+) -> Response:
+    """Return the response whose `unknown` parameters give the least misfit, searching from its own."""
+    if not unknown:
+        return response
+    from scipy.optimize import minimize
+
+    def moved(steps: NDArray[np.float64]) -> Response:
+        changes: dict[str, Any] = {}
+        for name, count in zip(unknown, steps.tolist(), strict=True):
+            value = getattr(response, name)
+            changes[name] = (
+                value * math.exp(min(max(0.4 * count, -5), 3))
+                if name == "sigma_ns"
+                else value + count * step_ns
+            )
+        return replace(response, **changes)
+
+    def objective(steps: NDArray[np.float64]) -> float:
+        return misfit(moved(steps))
+
+    simplex = np.eye(len(unknown) + 1, len(unknown), k=-1)
+    options: Any = {"initial_simplex": simplex, "xatol": 4e-3, "fatol": np.inf}
+    return moved(minimize(objective, np.zeros(len(unknown)), method="Nelder-Mead", options=options).x)
 
 
 def model_for(data: Decays, response: Response) -> ForwardModel:
@@ -91,7 +106,7 @@ def model_for(data: Decays, response: Response) -> ForwardModel:
     return ForwardModel(data.delay_ns, data.period_ns, data.kind, response, data.pixel_sizes)
 
 
-def _half_rise(delay_ns: NDArray[Any], density: NDArray[Any], period_ns: float) -> tuple[float, float, float]:
+def half_rise(delay_ns: NDArray[Any], density: NDArray[Any], period_ns: float) -> tuple[float, float, float]:
     """Return when a curve has risen half way, how long it takes from 20 to 80 %, and its width at half height."""
     from scipy.ndimage import uniform_filter1d
 
@@ -127,7 +142,9 @@ def _search_gate(
     breadth_ns: float,
 ) -> dict[str, Any]:
     """Return the width and t0, among a few hundred, whose curve looks most like the summed decay."""
-    widths_ns = breadth_ns * np.geomspace(0.08, 1.1, 28) if common.width_ns is None else [common.width_ns]
+    widths_ns = (
+        breadth_ns * np.geomspace(0.08, 1.1, 28) if common.width_ns is None else np.array([common.width_ns])
+    )
     width_ns, lead, tau_ns = (
         axis.ravel()
         for axis in np.meshgrid(

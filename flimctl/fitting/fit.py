@@ -14,6 +14,7 @@ from flimctl.fitting.start import order_samples, start_table
 from flimctl.model.maps import flatten_map
 from flimctl.model.status import Status
 from flimctl.physics.curves import evaluate
+from flimctl.physics.forward import typical
 from flimctl.vector.compiling import in_threads
 
 _BY_COMPONENT = ("tau", "amplitude", "tau_sd", "fraction_sd", "slope", "curvature")
@@ -71,6 +72,7 @@ def fit_pixels(
     problem = Problem(
         image=setup.image,
         grid=model.grid,
+        step_ns=typical(model.grid.step_ns),
         samples=samples,
         table=start_table(
             setup.typical,
@@ -99,6 +101,17 @@ def fit_pixels(
     )
     parts = zip(rows, np.split(outputs, np.cumsum(list(rows.values()))[:-1]), strict=True)
     return Fit({name: part if name in _BY_COMPONENT else part[0] for name, part in parts}, status)
+
+
+def one_curve(
+    setup: Setup, tau_ns: NDArray[np.floating], amplitude: NDArray[np.floating], background: float
+) -> NDArray[np.float64]:
+    """Return the expected photons at every delay of a single decay, before pile-up."""
+    (curves,) = evaluate(setup.model, tau_ns.astype(np.float32), 0, tau_ns.size)
+    detector = setup.detector
+    return np.asarray(
+        curves @ amplitude * detector.signal_scale + background * detector.background_scale, np.float64
+    )
 
 
 def fitted_photons(

@@ -29,6 +29,20 @@ def without_floor(response: MeasuredResponse) -> MeasuredResponse:
     return replace(response, counts=counts.copy(data=np.where(lit, values - floor, 0).clip(min=0)), floor=0.0)
 
 
+def without_echoes(response: MeasuredResponse) -> MeasuredResponse:
+    """Return a response that has lost its floor, with nothing but the stretch around its peak."""
+    from scipy.ndimage import label
+
+    counts = response.counts
+    outline = counts.sum([dim for dim in counts.dims if dim != "delay"]).values
+    stretch = label(outline > 0)[0]
+    main = stretch == stretch[outline.argmax()]
+    if main[0] or main[-1]:
+        # The pulse wraps around the window.
+        main |= (stretch > 0) & np.isin(stretch, stretch[[0, -1]])
+    return replace(response, counts=counts.where(counts["delay"].copy(data=main), 0))
+
+
 def _floor(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the level of the quiet stretches of each record, between its dead ends."""
     lit = np.flatnonzero(values.reshape(-1, values.shape[-1]).any(axis=0))

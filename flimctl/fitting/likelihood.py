@@ -49,8 +49,8 @@ def accumulate(
     for i in range(n * n):
         fisher[i] = 0.0
     chi2 = splat(0.0)
-    for k in range(problem.samples.index.size):
-        delay = problem.samples.index[k]
+    for k in range(problem.samples.delay.size):
+        delay = problem.samples.delay[k]
         photons = model_at(problem, components, gate, theta, curves, delay, by)
         if problem.least_squares:
             information, slope = splat(1.0), counts[delay] - photons

@@ -32,7 +32,7 @@ def _sample_decays(data: Decays, detector: Detector, pixels: NDArray[np.intp]) -
     pixels = pixels[~bad[np.minimum(pixels, bad.size - 1)]]
     counts = delay_first(data)
     counts = counts if counts.ndim > 1 else counts[:, None]
-    photons = counts[:, *np.unravel_index(pixels, counts.shape[1:])].astype(np.float32)
+    photons = np.moveaxis(counts, 0, -1)[np.unravel_index(pixels, counts.shape[1:])].T.astype(np.float32)
     if detector.is_analog:
         photons = (
             photons - detector.offset[np.minimum(pixels, detector.offset.size - 1)]
@@ -49,7 +49,7 @@ class Pool(NamedTuple):
     @property
     def total(self) -> NDArray[np.float64]:
         """The sum of both."""
-        return self.sums[0] + self.sums[1]
+        return np.asarray(self.sums.sum(axis=0))
 
 
 def pool_pixels(data: Decays, detector: Detector) -> Pool:
@@ -62,7 +62,7 @@ def pool_pixels(data: Decays, detector: Detector) -> Pool:
     for first in range(stride):
         decays = _sample_decays(data, detector, np.arange(first, pixels, stride))
         photons = decays.sum(axis=0)
-        bright = photons > (pool.total.sum() + photons.sum()) / max(pool.pixels.sum() + photons.size, 1)
+        bright = photons > (pool.total.sum() + photons.sum()) / max(int(pool.pixels.sum()) + photons.size, 1)
         for part, members in enumerate((~bright, bright)):
             pool.sums[part] += decays[:, members].sum(axis=1)
             pool.pixels[part] += members.sum()

@@ -16,7 +16,7 @@ type Components = tuple[int, ...]
 class Samples(NamedTuple):
     """The gates or bins that are fitted, in order of time since the response begins."""
 
-    index: NDArray[np.int32]
+    delay: NDArray[np.int32]
     since_ns: NDArray[np.float32]
     extent_ns: NDArray[np.float32]
     per_background: NDArray[np.float32]
@@ -46,6 +46,8 @@ class Problem(NamedTuple):
 
     image: Image
     grid: Grid
+    step_ns: float
+    """The grid's usual step."""
     samples: Samples
     table: StartTable
     width_ns: NDArray[np.float32]

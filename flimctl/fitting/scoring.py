@@ -20,13 +20,14 @@ from flimctl.fitting.uncertainty import bound_background, errors_of, profile_of,
 from flimctl.model.status import Status
 from flimctl.physics.convolution import GateTerms
 from flimctl.vector.compiling import inline
-from flimctl.vector.functions import clip, maximum, minimum
+from flimctl.vector.functions import clip, exp_negative, maximum, minimum
 from flimctl.vector.lanes import Rows, count, magnitude, registers, splat, where
 
 # A pixel has converged when its last step, which is still taken, is under about 0.14 standard deviations.
 _TOLERANCE = 0.02
-# Float32's rounding of the model, which matters only for summed decays of a billion photons.
-_TOLERANCE_PER_PHOTON = 1e-10
+# The model's relative error in float32: at least, and for each step in a lifetime. It limits the
+# convergence of decays with a billion photons.
+_ROUNDING, _ROUNDING_PER_STEP = 1e-5, 1e-7
 _MAX_ITERATIONS = 60
 
 # The furthest that one step may go:
@@ -50,9 +51,10 @@ def advance(
     active = group[STATUS] == ACTIVE
 
     chi2 = accumulate(problem, components, gate, group, counts, curves, gradient, fisher)
-    amplitude = splat(0.0)
+    amplitude, rounding = splat(0.0), splat(_ROUNDING)
     for c in range(len(components)):
         amplitude += magnitude(theta[amplitude_at + c])
+        rounding = maximum(rounding, exp_negative(-theta[c]) * (_ROUNDING_PER_STEP / problem.step_ns))
     for i in range(n):
         if i < amplitude_at:
             reach = splat(_REACH_LOG_TAU)
@@ -70,9 +72,10 @@ def advance(
     for i in range(n):
         gain += gradient[i] * step[i]
         slope_at_end += gradient[i] * last_step[i]
-    tolerance = _TOLERANCE + _TOLERANCE_PER_PHOTON * group[PHOTONS]
-    if problem.least_squares:
-        tolerance *= maximum(chi2 * (1 / problem.samples.index.size), 1e-3)
+    # Least squares has no other scale than its residuals, and data with no noise deserves a closer fit.
+    scatter = maximum(chi2 * (1 / problem.samples.delay.size), 1e-3)
+    unit = scatter if problem.least_squares else splat(1.0)
+    tolerance = _TOLERANCE * minimum(2.0 * scatter, unit) + unit * group[PHOTONS] * rounding * rounding
     converged = active & (gain < tolerance)
     # The slopes at both ends of the last step show an overshoot, with no logarithm per gate.
     overshot = ~converged & (slope_at_end < -0.6 * group[GAIN])

@@ -23,6 +23,7 @@ from flimctl.physics.forward import ForwardModel
 from flimctl.vector.loading import Cube, describe_cube
 
 type Window = tuple[float, float]
+type Variables = dict[str, xr.Variable[Any, Any]]
 
 # The response counts as over where it has fallen to exp(−_FAINT) of its peak.
 _FAINT = 7.0
@@ -46,6 +47,8 @@ class Setup:
         A flattened map of further pixels that are too dim.
     tail_only
         Leave out the delays that the response reaches, so that its shape does not matter.
+    settled
+        The complete response, if something better than this class's own estimate is known.
     """
 
     data: Decays
@@ -54,6 +57,7 @@ class Setup:
     min_photons: float = 0
     too_dim: NDArray[np.bool_] | None = None
     tail_only: bool = False
+    settled: Response | None = None
 
     @property
     def pixels(self) -> int:
@@ -141,6 +145,8 @@ class Setup:
     @cached_property
     def response(self) -> Response:
         """The response, with an estimate for the whole image in place of each unknown."""
+        if self.settled:
+            return self.settled
         if self.data.response and not self.unknown and not hasattr(self.data.response, "floor"):
             return self.data.response
         # The rise holds what there is to know about the response, even if the window leaves it out.
@@ -177,7 +183,7 @@ class Setup:
         """Return this setup with n × n pixels pooled."""
         return replace(self, data=self.data.bin(n), too_dim=None) if n > 1 else self
 
-    def record(self) -> dict[str, xr.Variable]:
+    def record(self) -> Variables:
         """Return the window, and what was estimated for the whole image, as variables of a result."""
         used_ns = self.data.delay_ns[self.used]
         values = {"window_start_ns": used_ns.min(), "window_stop_ns": used_ns.max()}

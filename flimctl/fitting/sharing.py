@@ -33,14 +33,15 @@ def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
     pools = [_pooled(setup) for setup in images]
     brightest = max(pools, key=lambda pool: pool.pool.total.sum())
     low, high = species.log_tau_limits(brightest.data.period_ns)[: species.count].T.astype(np.float64)
-    log_tau = np.log(species.guess(brightest).tau_ns[: species.count]).clip(low, high)
+    start = species.guess(brightest)
+    log_tau = np.log(start.tau_ns[: species.count]).clip(low, high)
     free = low < high
     step, gain = np.zeros_like(log_tau), 0.0
     # Each pool's own fit stops a little short of its best, which leaves this much noise in the slope.
     tolerance = 0.02 + 1e-4 * sum(pool.pixels for pool in pools)
     unknown = SharedLifetimes(log_tau * np.nan, log_tau * np.nan)
     for _ in range(_MAX_ITERATIONS):
-        fixed = replace(species, bounds_ns=tuple((tau, tau) for tau in np.exp(log_tau)))
+        fixed = replace(species, start=start, bounds_ns=tuple((tau, tau) for tau in np.exp(log_tau)))
         slope, curvature, amplitude = _profile(pools, fixed)
         if (overshoot := -slope @ step) > 0.6 * gain > 0.01 or (gain and not curvature.any()):
             kept = np.clip(gain / (gain + max(overshoot, 0)), 0.3, 0.7)
@@ -77,7 +78,7 @@ def _pooled(setup: Setup) -> Setup:
         or detector.has_dead_time
     ):
         return setup
-    photons = setup.pool.total.sum() / max(setup.pool.pixels.sum(), 1)
+    photons = setup.pool.total.sum() / max(int(setup.pool.pixels.sum()), 1)
     members = max(_PHOTONS_PER_POOL / max(photons, 1e-3), setup.pixels / _MAX_POOLS)
     binning = math.ceil(min(members, setup.pixels**2) ** (1 / max(len(setup.data.pixel_sizes), 1)))
     return setup.binned(binning)

@@ -159,7 +159,7 @@ def _retire(
     _, low_row, high_row, error_row, _ = group_rows(components)
     theta, low, high = group + THETA, group + low_row, group + high_row
     parameters = width_at + len(gate)
-    verdict, freedom = group[STATUS], splat(problem.samples.index.size)
+    verdict, freedom = group[STATUS], splat(problem.samples.delay.size)
     fitted = (verdict == Status.GOOD.value) | (verdict == Status.UNDETERMINED.value)
     out = registers()
     for i in range(parameters):

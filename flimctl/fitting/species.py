@@ -12,7 +12,7 @@ from flimctl.fitting.setup import Setup
 _SHORTEST_NS = 0.01
 _LONGEST_PERIODS = 3.0
 # Scatter is a decay too fast for any instrument to see.
-_SCATTER_NS = 1e-4
+SCATTER_NS = 1e-4
 _SCATTER_START_SHARE = 0.02
 _ROUGH_GATE_SPANS = 0.1
 
@@ -25,6 +25,8 @@ class Species:
 
     bounds_ns: tuple[Bounds, ...] = (None,)
     scatter: bool = False
+    start: Guess | None = None
+    """Where fits start; by default from the summed decay."""
 
     @property
     def count(self) -> int:
@@ -34,10 +36,12 @@ class Species:
     def log_tau_limits(self, period_ns: float) -> NDArray[np.float32]:
         """Return (component, 2): the bounds on each ln τ, with scatter last."""
         bounds_ns = [bounds or (_SHORTEST_NS, _LONGEST_PERIODS * period_ns) for bounds in self.bounds_ns]
-        return np.log(np.maximum(bounds_ns + [(0, 0)] * self.scatter, _SCATTER_NS)).astype(np.float32)
+        return np.log(np.maximum(bounds_ns + [(0, 0)] * self.scatter, SCATTER_NS)).astype(np.float32)
 
     def guess(self, setup: Setup) -> Guess:
         """Return where to start, from the summed decay, in the order of `log_tau_limits`."""
+        if self.start:
+            return self.start
         if self.count == 1 and not self.scatter:
             # Each pixel's own estimate decides.
             return Guess(np.ones(1), np.ones(1))
@@ -56,5 +60,5 @@ class Species:
         order = list(min(itertools.permutations(range(self.count)), key=misfit))
         tau_ns, share = np.exp(np.log(tau_ns[order]).clip(low, high)), share[order]
         if self.scatter:
-            return Guess(np.append(tau_ns, _SCATTER_NS), np.append(share, _SCATTER_START_SHARE))
+            return Guess(np.append(tau_ns, SCATTER_NS), np.append(share, _SCATTER_START_SHARE))
         return Guess(tau_ns, share)

@@ -67,7 +67,7 @@ def order_samples(
         index.astype(np.int32),
         since_ns.astype(np.float32),
         extent_ns.astype(np.float32),
-        1 / detector.background_scale[index],
+        np.reciprocal(detector.background_scale[index]),
         (np.arange(zones + 1) * index.size // zones).astype(np.int32),
         float(((extent_ns * (since_ns - np.average(since_ns, weights=extent_ns))) ** 2).sum()),
     )
@@ -81,14 +81,14 @@ def start_table(
         np.log(typical.period_ns / 2000), np.log(typical.period_ns), _KNOTS, dtype=np.float32
     )
     (curves,) = evaluate(typical, np.exp(log_tau), 0, _KNOTS)
-    density = (curves * detector.signal_scale[:, None])[samples.index] * samples.per_background[:, None]
+    density = (curves * detector.signal_scale[:, None])[samples.delay] * samples.per_background[:, None]
     measured = np.empty((_KNOTS // LANES, 4, LANES), np.float32)
     _measure_all(samples, density.reshape(len(density), -1, LANES).transpose(1, 0, 2).copy(), measured)
     floor, area, centroid_ns, edge_ns = measured.transpose(1, 0, 2).reshape(4, _KNOTS)
     spread_ns = centroid_ns - edge_ns if uses_edge else centroid_ns
     # Keep the knots that can be told apart: spread levels off at both ends.
     kept: list[int] = []
-    for knot in np.flatnonzero(area > 1e-3 * area.max()):
+    for knot in np.flatnonzero(area > 1e-3 * area.max()).tolist():
         if not kept or spread_ns[knot] > spread_ns[kept[-1]] + 0.1 * np.exp(log_tau[kept[-1]]):
             kept.append(knot)
         elif len(kept) == 1:
@@ -139,14 +139,14 @@ def _measure(
     edge_ns, remaining = splat(samples.since_ns[0]), splat(1.0)
     if needs_edge:
         per_area = (1 / _EDGE_SHARE) / area
-        for k in range(samples.index.size):
+        for k in range(samples.delay.size):
             remaining = where(
                 remaining > 0.0, remaining - (density[k] - floor) * per_area * samples.extent_ns[k], 0.0
             )
             edge_ns += maximum(remaining, 0.0) * samples.extent_ns[k]
             if count(remaining > 0.0) == 0:
                 break
-    mean = total * (1 / samples.index.size)
+    mean = total * (1 / samples.delay.size)
     # Two tests against a flat line, in units of one sample's variance: any structure, and a tilt.
     freedom = samples.zone_start.size - 2
     uneven = (squares - total * mean) * (1 / (freedom + _FLAT_SIGMAS * (2 * freedom) ** 0.5))
@@ -181,8 +181,8 @@ def begin(
     detector = image.detector
     tally = registers()
     open_tally(image, pixel, counts, tally)
-    for k in range(samples.index.size):
-        density[k] = read_photons(image, pixel, counts, samples.index[k], tally) * samples.per_background[k]
+    for k in range(samples.delay.size):
+        density[k] = read_photons(image, pixel, counts, samples.delay[k], tally) * samples.per_background[k]
     # Least squares needs the corrected counts, which are infinite in a saturated gate.
     tolerated = 0.0 if problem.least_squares else _MAX_SATURATED_SHARE
     photons, status = close_tally(image, pixel, counts, tally, tolerated)
@@ -191,8 +191,8 @@ def begin(
         return
     group[LIVE_SHARE] = live_share(image, tally)
     if detector.is_analog or detector.has_dead_time or problem.least_squares:
-        for k in range(samples.index.size):
-            counts[samples.index[k]] = density[k] * detector.background_scale[samples.index[k]]
+        for k in range(samples.delay.size):
+            counts[samples.delay[k]] = density[k] * detector.background_scale[samples.delay[k]]
     floor, area, centroid_ns, edge_ns, mean, contrast = _measure(samples, density, table.uses_edge)
 
     per_frame, read_variance = load_map(detector.per_frame, pixel), load_map(detector.read_variance, pixel)

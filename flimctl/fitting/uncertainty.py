@@ -33,8 +33,8 @@ def unweighted_covariance(
     for i in range(n * n):
         inverse[i], covariance[i] = covariance[i], 0.0
     chi2 = splat(0.0)
-    for k in range(problem.samples.index.size):
-        delay = problem.samples.index[k]
+    for k in range(problem.samples.delay.size):
+        delay = problem.samples.delay[k]
         photons = model_at(problem, components, gate, group + THETA, curves, delay, by)
         per_frame = group[PER_FRAME] * detector.frame_scale[delay]
         # An unweighted fit can dip below zero where there is little light.

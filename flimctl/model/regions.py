@@ -73,4 +73,4 @@ class Regions:
 
 def _unbiased_photons(recorded: np.ndarray, frames: np.ndarray | float) -> np.ndarray:
     """Return −F ln(1 − recorded/F), with half a frame added so that a sum of many has no bias."""
-    return np.asarray(-frames * np.log1p(-recorded / (frames + 0.5)))
+    return np.asarray(-frames * np.log1p(recorded / -(frames + 0.5)))

@@ -58,9 +58,11 @@ class ForwardModel:
         max_step_ns = max(min(readout.box_ns or np.inf, _MAX_TABLE_STEP_NS), np.ptp(delay_ns) / _MAX_STEPS)
         node_ns = cover(readout, period_ns, max_step_ns)
         some = slice(None, None, -(-self.profile.pixels // 64))
-        coarse = np.nan_to_num(self._tabulate(node_ns, some))
+        outline = np.nan_to_num(
+            self.profile.periodic(subdivide(node_ns, np.full(node_ns.size - 1, 2)), period_ns, some)
+        )
         # A straight line is too crude where a sharp response rises or falls.
-        steep = (np.abs(np.diff(coarse, axis=2)) > 0.2 * coarse.max()).any(axis=(0, 2))
+        steep = (np.abs(np.diff(outline)) > 0.2 * outline.max()).any(axis=0).reshape(-1, 2).any(axis=1)
         self.grid = build_grid(readout, period_ns, subdivide(node_ns, np.where(steep, 4, 1)))
         self._shared = self._shape(slice(1))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ _PER_PIXEL_SETTINGS = ("binning", "mask")
 
 
 def region_table(
-    data: object, labels: object, analysis: AnalysisLike = "lsq", /, **settings: object
+    data: object, labels: Any, analysis: AnalysisLike = "lsq", /, **settings: Any
 ) -> pd.DataFrame:
     """Return a table with a row for each region, and for each channel, time or slice of the data.
 
@@ -55,7 +56,7 @@ def region_table(
         maps["photons"] = regions.sum(decays.counts.sum("delay"), None)
 
     columns = {"pixels": pixels} | {
-        str(dim): regions.sum(everywhere * xr.DataArray(np.arange(size), dims=dim), None) / pixels
+        str(dim): regions.sum(everywhere * xr.DataArray(np.arange(size), dims=[dim]), None) / pixels
         for dim, size in image.sizes.items()
     }
     for name, values in maps.data_vars.items():
@@ -79,12 +80,12 @@ def region_table(
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table to a new file, so that a spreadsheet takes none of its text for a formula."""
     text = table.select_dtypes(["object", "string"]).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    table.assign(**{name: text[name] for name in text}).to_csv(
+    table.assign(**{str(name): text[name] for name in text}).to_csv(
         path, index=False, mode="x", float_format="%.9g"
     )
 
 
-def _label_image(labels: object, data: Decays) -> xr.DataArray:
+def _label_image(labels: Any, data: Decays) -> xr.DataArray:
     """Return the labels on the data's own pixels."""
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(labels)

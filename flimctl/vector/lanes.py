@@ -19,7 +19,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 from numpy.typing import NDArray
 
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 
 # For annotations: these types exist only inside compiled code.
 type Lanes = Any

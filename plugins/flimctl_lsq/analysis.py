@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
-import xarray as xr
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from flimctl.api import (
@@ -15,10 +14,12 @@ from flimctl.api import (
     SharedLifetimes,
     Species,
     Status,
+    Variables,
     as_maps,
     example_decays,
     fit_pixels,
     fit_shared,
+    refine_response,
     response_from_dye,
 )
 from flimctl_lsq.layout import UNITS, arrange, fret
@@ -34,7 +35,7 @@ def _as_list(value: object) -> object:
 class Lsq(PixelAnalysis):
     """Fits one to three exponentials, convolved with the response, to each pixel."""
 
-    components: int = Field(1, ge=1, le=3)
+    components: int = Field(default=1, ge=1, le=3)
     """The number of lifetimes."""
     shared: bool = False
     """Fit lifetimes that all pixels of a channel share, leaving each pixel its fractions."""
@@ -96,6 +97,8 @@ class Lsq(PixelAnalysis):
             setup = replace(setup, data=replace(setup.data, response=response))
         if self.tail:
             setup = replace(setup, tail_only=True)
+        elif self.components > 1 or setup.pixels == 1:
+            setup = refine_response(setup, self._species, least_squares=self._least_squares)
         return replace(setup, too_dim=below_sliding_threshold(setup)) if self.preset == "paper" else setup
 
     def prepare(self, images: Iterable[Decays]) -> Self:
@@ -106,7 +109,7 @@ class Lsq(PixelAnalysis):
         prepared._lifetimes = fit_shared(map(self.setup, images), self._species)
         return prepared
 
-    def measure(self, setup: Setup) -> dict[str, xr.Variable]:
+    def measure(self, setup: Setup) -> Variables:
         """Return the fitted maps."""
         species = self._species
         shared = (self._lifetimes or fit_shared([setup], species)) if self.shared else None

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from flimctl.api import InputError, PixelAnalysis, Setup, Status, as_maps, example_decays
+from flimctl.api import InputError, PixelAnalysis, Setup, Status, Variables, as_maps, example_decays
 from flimctl_phasor.kernel import NAMES
 from flimctl_phasor.methods import Phasors, measure_phasors
 
@@ -25,7 +25,7 @@ class Phasor(PixelAnalysis):
     """Leave out pixels with fewer photons than this, after binning."""
     harmonic: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)] = 1
     """A multiple of the repetition rate. Several add a `harmonic` dimension."""
-    median_size: int = Field(1, ge=1, le=15)
+    median_size: int = Field(default=1, ge=1, le=15)
     """Filter g and s with the median of n × n pixels (n odd)."""
 
     @model_validator(mode="after")
@@ -34,7 +34,7 @@ class Phasor(PixelAnalysis):
             raise ValueError(f"median_size is {self.median_size}, but it must be odd")
         return self
 
-    def measure(self, setup: Setup) -> dict[str, xr.Variable]:
+    def measure(self, setup: Setup) -> Variables:
         """Return the phasor maps."""
         reference = None
         if self.reference is not None:
@@ -54,7 +54,8 @@ class Phasor(PixelAnalysis):
         )
         if isinstance(self.harmonic, tuple):
             variables |= {
-                name: xr.Variable.concat([maps[name] for maps in each], "harmonic") for name in NAMES[:4]
+                name: xr.concat([xr.DataArray(maps[name]) for maps in each], "harmonic").variable
+                for name in NAMES[:4]
             }
         return variables
 
@@ -95,7 +96,7 @@ def _median(image: NDArray[Any], size: int) -> NDArray[Any]:
     """Return the median of each pixel's neighbours that are not NaN. NaN stays NaN."""
     from scipy.ndimage import vectorized_filter
 
-    def median(windows: NDArray[Any], axis: tuple[int, ...]) -> NDArray[Any]:
+    def median(windows: NDArray[Any], axis: tuple[int, ...]) -> Any:
         # Sorting puts NaN last, and is many times faster than numpy.nanmedian.
         ordered = np.sort(windows.reshape(*windows.shape[: -len(axis)], -1))
         known = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
