@@ -8,7 +8,7 @@ INSTALL := $(UV) pip install --compile-bytecode --quiet --python .venv --constra
 demo: .venv/installed
 	$(BIN)/flimctl demo
 
-test: .venv/installed
+test: .venv/trainable
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/installed
@@ -17,17 +17,22 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed
+benchmark: .venv/trainable
 	$(INSTALL) --group peers
 	$(BIN)/python -m benchmarks
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --upgrade --universal --python-version 3.14 --no-header --no-annotate \
-		pyproject.toml --group dev --group peers --output-file constraints.txt
+		pyproject.toml --extra train --group dev --group peers --output-file constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt .python-version | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(INSTALL) --editable . --group dev
+	touch $@
+
+# TensorFlow is large, and only training a network needs it.
+.venv/trainable: .venv/installed
+	$(INSTALL) --editable '.[train]'
 	touch $@
 
 .uv/bin/uv:

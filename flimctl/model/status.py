@@ -25,6 +25,10 @@ class Status(IntEnum):
     """The data cannot pin the fit down: a lifetime or a component is lost in its uncertainty."""
     EXTRAPOLATED = 9
     """Much of the decay lies outside the recorded window."""
+    OUT_OF_RANGE = 10
+    """The lifetime, gate, background or counts lie outside those that the network was trained on."""
+    MISFIT = 11
+    """No curve that the network was trained on explains the decay."""
 
 
 def status_attrs() -> dict[str, object]:
