@@ -7,13 +7,14 @@ from flimctl import vector
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
-from flimctl.errors import FlimctlError, InputError
+from flimctl.errors import FlimctlError, InputError, validated
 from flimctl.fitting.dye import response_from_dye
+from flimctl.fitting.estimation import typical_response
 from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.fitting.projection import weighted_sum
 from flimctl.fitting.refinement import refine_response
-from flimctl.fitting.screening import Image, close_tally, open_tally, read_photons
+from flimctl.fitting.screening import Image, close_tally, live_share, open_tally, read_photons
 from flimctl.fitting.setup import Setup, Variables
 from flimctl.fitting.sharing import SharedLifetimes, fit_shared
 from flimctl.fitting.species import Species
@@ -26,6 +27,7 @@ from flimctl.model.photons import Photons
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse
 from flimctl.model.status import Status
 from flimctl.physics.curves import expected_counts
+from flimctl.physics.detection import variance
 from flimctl.physics.precision import lifetime_bound_ns
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from flimctl.io.reader import Reader, Recording, check_size
     from flimctl.io.t3.decoder import T3Histogram, T3Photons
     from flimctl.io.t3.scan import RecordFormat, T3Scan
+    from flimctl.profile import installed_profiles, load_profile
     from flimctl.store.catalog import open_store
 
 # These load Ophyd or Tiled, which an analysis must not have to wait for.
@@ -57,6 +60,8 @@ _LAZY = {
     "Task": "hardware.status",
     "ZarrStream": "hardware.stream",
     "check_size": "io.reader",
+    "installed_profiles": "profile",
+    "load_profile": "profile",
     "open_store": "store.catalog",
     "read": "io.read",
 }
@@ -117,13 +122,19 @@ __all__ = [
     "fit_shared",
     "fitted_photons",
     "flatten_map",
+    "installed_profiles",
     "lifetime_bound_ns",
+    "live_share",
+    "load_profile",
     "open_store",
     "open_tally",
     "read",
     "read_photons",
     "refine_response",
     "response_from_dye",
+    "typical_response",
+    "validated",
+    "variance",
     "vector",
     "weighted_sum",
 ]

@@ -35,5 +35,9 @@ class Analysis(BaseModel):
     def analyze(self, data: Decays) -> xr.Dataset:
         """Return maps of one image. Text in ``attrs["warning"]`` is shown to the user."""
 
+    def for_live_runs(self) -> Self:
+        """Return the analysis that a subscription runs: one that refuses work too long for a run to wait for."""
+        return self
+
     def warm_up(self) -> None:
         """Load or compile whatever would delay the first image of a live run."""

@@ -67,6 +67,7 @@ class Lane:
         timeout_s: float,
         label: str | None = None,
         on_maps: OnMaps | None = None,
+        live: bool = False,
     ) -> None:
         self.analysis = analysis
         self._store = store
@@ -75,7 +76,7 @@ class Lane:
         self._name = label or identity(type(analysis))[0]
         self._on_maps = on_maps
         try:
-            self._analyst = cloudpickle.dumps(Analyst(analysis))
+            self._analyst = cloudpickle.dumps(Analyst(analysis.for_live_runs() if live else analysis))
         except Exception as error:
             raise InputError(
                 f"The analysis {self._name!r} cannot be sent to another process: {error}. "

@@ -42,7 +42,7 @@ class Analyses:
         label = label or identity(type(analysis))[0]
         if label in self._subscribed:
             raise InputError(f"{label!r} is already subscribed. Unsubscribe it, or give this one a label=.")
-        lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label, on_maps=on_maps)
+        lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label, on_maps=on_maps, live=True)
         self._subscribed[label] = lane
         return lane
 

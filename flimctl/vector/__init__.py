@@ -1,7 +1,7 @@
 """Compiled arithmetic on several pixels at once. Nothing here knows about FLIM."""
 
 from flimctl.vector.compiling import in_threads, inline, kernel
-from flimctl.vector.functions import clip, cos_sin, maximum, polynomial
+from flimctl.vector.functions import clip, cos_sin, exp_negative, log, maximum, minimum, polynomial
 from flimctl.vector.lanes import (
     LANES,
     Lanes,
@@ -22,12 +22,15 @@ __all__ = [
     "Rows",
     "clip",
     "cos_sin",
+    "exp_negative",
     "in_threads",
     "inline",
     "kernel",
     "load_map",
+    "log",
     "magnitude",
     "maximum",
+    "minimum",
     "next_group",
     "polynomial",
     "registers",
