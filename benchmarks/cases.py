@@ -1,7 +1,7 @@
 """The simulated images that every benchmark uses."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -21,15 +21,26 @@ class Case:
     tau_ns: xr.DataArray
     photons: float
     background: float
+    share: xr.DataArray | None = None
+    """With two lifetimes: each one's share of the photons."""
+
+    @property
+    def components(self) -> int:
+        """The number of lifetimes."""
+        return self.tau_ns.sizes.get("component", 1)
 
     def five_free(self) -> flimctl.Decays:
         """Return the image with each gate's width and t0 left to the fit."""
         return replace(self.data, response=flimctl.GateResponse())
 
-    def bound_ns(self, *, fits_gate: bool) -> float:
-        """Return the root mean square of the Cramér–Rao bound over the first rows."""
+    def bound_ns(self, *, fits_gate: bool) -> np.ndarray:
+        """Return each lifetime's Cramér–Rao bound, as a root mean square over the first rows."""
         rows = {"y": slice(20)}
         data = self.data.isel(rows)
+        if self.share is not None:
+            return _pair_bound_ns(
+                data, self.tau_ns.isel(rows), self.photons * self.share.isel(rows), self.background
+            )
         bound_ns = lifetime_bound_ns(
             data.delay_ns,
             period_ns=data.period_ns,
@@ -40,12 +51,29 @@ class Case:
             noise=data.noise,
             fits_gate=fits_gate,
         )
-        return float(np.sqrt((bound_ns**2).mean()))
+        return np.sqrt([(bound_ns**2).mean()])
 
 
-@cache
+def _pair_bound_ns(
+    data: flimctl.Decays, tau_ns: xr.DataArray, photons: xr.DataArray, background: float
+) -> np.ndarray:
+    shorter, curves, longer = (
+        expected_counts(
+            data.delay_ns, period_ns=data.period_ns, response=data.response, tau_ns=tau_ns * factor
+        ).astype(float)
+        for factor in (0.99, 1, 1.01)
+    )
+    by_tau = photons * (longer - shorter) / (0.02 * tau_ns)
+    jacobian = xr.concat([by_tau, curves, xr.ones_like(curves.isel(component=[0]))], "component")
+    weighted = jacobian / np.sqrt((curves * photons).sum("component") + background)
+    weighted = weighted.transpose("y", "x", "component", "delay").values
+    variance = np.linalg.inv(weighted @ weighted.mT).diagonal(axis1=-2, axis2=-1)
+    return np.sqrt(variance[..., :2].mean(axis=(0, 1)))
+
+
+@lru_cache(1)
 def case(name: str, shape: tuple[int, int] = SHAPE) -> Case:
-    """Return G200, G30 or T256. Gates are the first axis and TCSPC bins the last, as instruments write them."""
+    """Return G200, G30, T256 or T256 bi. Gates are the first axis and TCSPC bins the last, as in files."""
     random = np.random.default_rng(0)
 
     def uniform(low: float, high: float) -> xr.DataArray:
@@ -65,21 +93,23 @@ def case(name: str, shape: tuple[int, int] = SHAPE) -> Case:
             flimctl.Poisson(),
             np.uint16,
         ),
-    }[name]
-    share = expected_counts(delay_ns, period_ns=period_ns, response=response, tau_ns=tau_ns)
-    scale = photons / share.values.sum(axis=0)
-    counts = np.empty(share.shape, dtype)
-    for image, part in zip(counts, share.values, strict=True):
+    }[name.split()[0]]
+    share = None
+    if name.endswith("bi"):
+        tau_ns, short = xr.concat([uniform(0.45, 0.55), uniform(2.5, 2.9)], "component"), uniform(0.3, 0.5)
+        share = xr.concat([short, 1 - short], "component")
+    curves = expected_counts(delay_ns, period_ns=period_ns, response=response, tau_ns=tau_ns)
+    if share is not None:
+        curves = xr.dot(curves, share, dim="component").transpose("delay", ...)
+    scale = photons / curves.values.sum(axis=0)
+    counts = np.empty(curves.shape, dtype)
+    for image, part in zip(counts, curves.values, strict=True):
         mean = part * scale + background
         piles_up = isinstance(noise, flimctl.Binomial)
         image[:] = random.binomial(255, -np.expm1(-mean / 255)) if piles_up else random.poisson(mean)
-    array = share.copy(data=counts)
-    if name == "T256":
+    array = curves.copy(data=counts)
+    if name.startswith("T256"):
         array = array.transpose("y", "x", "delay")
         array = array.copy(data=np.ascontiguousarray(array))
-    return Case(
-        flimctl.Decays(array, period_ns=period_ns, response=response, noise=noise),
-        tau_ns,
-        photons,
-        background,
-    )
+    data = flimctl.Decays(array, period_ns=period_ns, response=response, noise=noise)
+    return Case(data, tau_ns, photons, background, share)

@@ -13,7 +13,7 @@ from flimctl.physics.curves import expected_counts
 
 
 def flimlib_fit(case: Case, pixels: int) -> Callable[[], NDArray[np.float32]]:
-    """Return a call that fits the first `pixels` with flimlib and gives their lifetimes. Set-up is not timed."""
+    """Return a call that gives flimlib's lifetimes for the first `pixels`, as (component, pixel)."""
     data = case.data
     # flimlib takes one response for all pixels.
     common = flimctl.GateResponse(3.8, 6, 4.5) if data.kind == "gated" else data.response
@@ -25,10 +25,10 @@ def flimlib_fit(case: Case, pixels: int) -> Callable[[], NDArray[np.float32]]:
     if isinstance(data.noise, flimctl.Binomial):
         counts = -255 * np.log1p(-np.minimum(counts, 254) / 255)
     counts, step_ns = np.ascontiguousarray(counts), data.delay_ns[1] - data.delay_ns[0]
-    start = np.column_stack(
-        [np.full(pixels, case.background), counts.sum(axis=1) * step_ns / 2.5, np.full(pixels, 2.5)]
-    )
-    start = start.astype(np.float32)
+    start_ns = [2.5] if case.components == 1 else [0.5, 2.7]
+    peak = counts.sum(axis=1) * step_ns / sum(start_ns)
+    columns = [case.background, *(value for tau_ns in start_ns for value in (peak, tau_ns))]
+    start = np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
     outputs = ("fitted", "residuals", "chisq", "covar", "alpha", "erraxes")
 
     def fit() -> NDArray[np.float32]:
@@ -42,7 +42,7 @@ def flimlib_fit(case: Case, pixels: int) -> Callable[[], NDArray[np.float32]]:
             chisq_target=2.0 * counts.shape[1],
             chisq_delta=1e-2,
             **{f"compute_{name}": False for name in outputs},
-        ).param[:, 2]
+        ).param.T[2::2]
 
     return fit
 

@@ -1,14 +1,13 @@
 """T3 records to a histogram cube, against ptufile on the same files."""
 
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import ptufile
 
 import flimctl
+from benchmarks.timing import best_seconds
 from flimctl.io.t3.decoder import T3Histogram
 from flimctl.io.t3.scan import RecordFormat, T3Scan
 
@@ -42,17 +41,6 @@ def write_scan(path: Path, record_type: ptufile.PtuRecordType, frames: int) -> N
         photon = block >> 28 != 15 if picoharp else block >> 31 == 0
         block |= photon * (delays << (16 if picoharp else 10))
     records.flush()
-
-
-def best_seconds(work: Callable[[], object]) -> tuple[float, float]:
-    """Return the least wall time and the least processor time of five calls."""
-    times = []
-    for _ in range(5):
-        wall, processor = time.perf_counter(), time.process_time()
-        work()
-        times.append((time.perf_counter() - wall, time.process_time() - processor))
-    wall, processor = np.min(times, axis=0)
-    return wall, processor
 
 
 def measure(name: str, path: Path, record_format: RecordFormat) -> None:

@@ -5,11 +5,6 @@ from .errors import FlimctlWarning as FlimctlWarning
 from .errors import InputError as InputError
 from .io.images import read_labels as read_labels
 from .io.read import read as read
-from .regions.labels import label_by_intensity as label_by_intensity
-from .regions.labels import label_by_phasor as label_by_phasor
-from .regions.table import region_table as region_table
-from .regions.table import write_csv as write_csv
-from .regions.unmixing import unmix as unmix
 from .model.calibration import Calibration as Calibration
 from .model.decays import Decays as Decays
 from .model.devices import DeviceError as DeviceError
@@ -21,5 +16,12 @@ from .model.response import GateResponse as GateResponse
 from .model.response import GaussianResponse as GaussianResponse
 from .model.response import MeasuredResponse as MeasuredResponse
 from .model.status import Status as Status
+from .physics.curves import expected_counts as expected_counts
+from .physics.precision import lifetime_bound_ns as lifetime_bound_ns
+from .regions.labels import label_by_intensity as label_by_intensity
+from .regions.labels import label_by_phasor as label_by_phasor
+from .regions.table import region_table as region_table
+from .regions.table import write_csv as write_csv
+from .regions.unmixing import unmix as unmix
 from .session import Session as Session
 from .store.catalog import open_store as open_store

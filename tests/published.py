@@ -1,4 +1,4 @@
-"""The published answers for the measured files, and flimctl's with the authors' settings and with its defaults."""
+"""Published answers for the measured files, and flimctl's with the authors' settings and its defaults."""
 
 from dataclasses import dataclass, replace
 

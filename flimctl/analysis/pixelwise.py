@@ -132,7 +132,8 @@ class PixelAnalysis(Analysis):
             return None
         wanted = codes != Status.MASKED
         for code, remedy in {
-            Status.INVALID: "hold NaN, negative counts or more counts than frames. Give raw counts and their noise",
+            Status.INVALID: "hold NaN, negative counts or more counts than frames. "
+            "Give raw counts and their noise",
             Status.SATURATED: "are saturated. Shorten the exposure or lower the laser's power",
             Status.UNDETERMINED: "cannot support this fit. Use fewer components, shared=True or more binning",
         }.items():
@@ -148,7 +149,10 @@ class PixelAnalysis(Analysis):
                 if unanswered
                 else None
             )
-        found = f"{dim.sum() / wanted.sum():.0%} of the pixels have fewer than {self.min_photons:g} photons and were left out."
+        found = (
+            f"{dim.sum() / wanted.sum():.0%} of the pixels have fewer than {self.min_photons:g} photons "
+            "and were left out."
+        )
         image = xr.DataArray(light, dims=photons.dims)
         for factor in _BINNINGS:
             pooled = pool_sum(image, {"y": factor, "x": factor}).values

@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     analyze.add_argument(
         "--regions",
         metavar="FILE",
-        help="write a table, with a row for each region of this label image, or of 'intensity' for each bright object",
+        help="write a table with a row for each region of this label image; 'intensity' finds bright objects",
     )
     analyze.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
     analyze.add_argument(

@@ -119,9 +119,8 @@ def _write_table(data: Decays, analysis: Analysis, regions: str, stem: Path) -> 
 
 def _summarise(data: Decays, maps: xr.Dataset) -> None:
     if (in_file := data.counts.attrs.get("photons_in_file")) is not None:
-        print(
-            f"Photons: {in_file:,} in the file, {data.counts.attrs['photons_outside_image']:,} of them outside the image"
-        )
+        outside = data.counts.attrs["photons_outside_image"]
+        print(f"Photons: {in_file:,} in the file, {outside:,} of them outside the image")
     if "response" in maps.attrs:
         print(f"Response: {maps.attrs['response']}")
     if "status" in maps and "photons" in maps:
@@ -129,9 +128,8 @@ def _summarise(data: Decays, maps: xr.Dataset) -> None:
         print(f"{'status':16}{'pixels':>12}{'photons':>16}")
         for code in Status:
             if (members := status == code).any():
-                print(
-                    f"{code.name.lower():16}{members.sum():12,}{np.nansum(photons[members], dtype=float):16,.0f}"
-                )
+                total = np.nansum(photons[members], dtype=float)
+                print(f"{code.name.lower():16}{members.sum():12,}{total:16,.0f}")
         print(f"{'all':16}{status.size:12,}{np.nansum(photons, dtype=float):16,.0f}")
     for name, values in maps.data_vars.items():
         if str(name).startswith("tau") and not str(name).endswith("_sd") and values.notnull().any():

@@ -20,9 +20,10 @@ def run(args: argparse.Namespace) -> None:
         session.subscribe("lsq")
         session.subscribe("phasor")
         camera, laser = session.devices["camera"], session.devices["laser"]
-        (uid,) = session.RE(
+        session.RE(
             gate_sweep(camera, laser, gates=30, step_ns=0.504, exposure_s=0.033, md={"sample": "demo"})
         )
+        uid = session.db[-1].metadata["start"]["uid"]
         print(
             f"Recorded 30 gates of {camera.shape[0]} × {camera.shape[1]} pixels as run {uid[:8]} in {store}.",
             flush=True,
@@ -34,13 +35,13 @@ def run(args: argparse.Namespace) -> None:
     error_ns = (maps["tau"] - truth["tau"]).where(fitted & (truth["brightness"] > 0))
     phase_error_ns = (phasor["tau_phase"] - truth["tau"]).where(error_ns.notnull())
     covered = (abs(error_ns) < maps["tau_sd"]).sum() / error_ns.count()
-    print(
-        f"Fitted {int(fitted.sum()):,} pixels, with a median of {float(maps['photons'].where(fitted).median()):.0f} photons."
-    )
+    photons = float(maps["photons"].where(fitted).median())
+    print(f"Fitted {int(fitted.sum()):,} pixels, with a median of {photons:.0f} photons.")
     print("Error against the known lifetimes:")
     for name, error in (("lsq", error_ns), ("phasor", phase_error_ns)):
         print(
-            f"  {name:7}median size {float(abs(error).median()):.3f} ns, RMS {float(np.sqrt((error**2).mean())):.3f} ns, mean {float(error.mean()):+.3f} ns"
+            f"  {name:7}median size {float(abs(error).median()):.3f} ns, "
+            f"RMS {float(np.sqrt((error**2).mean())):.3f} ns, mean {float(error.mean()):+.3f} ns"
         )
     print(
         f"  lsq's error bars (±1 tau_sd) cover the truth in {float(covered):.0%} of the pixels; 68% is ideal."

@@ -35,7 +35,7 @@ def _gates(dye: Decays, tau_ns: float) -> GateResponse:
 
 
 def _deconvolved(dye: Decays, tau_ns: float) -> MeasuredResponse:
-    """Undo the dye's decay: what a bin holds beyond the survivors of the one before came from the response."""
+    """Undo the dye's decay: what a bin holds beyond the last one's survivors came from the response."""
     from scipy.optimize import isotonic_regression
 
     setup = Setup(replace(dye, response=None))

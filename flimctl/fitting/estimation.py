@@ -107,7 +107,7 @@ def model_for(data: Decays, response: Response) -> ForwardModel:
 
 
 def half_rise(delay_ns: NDArray[Any], density: NDArray[Any], period_ns: float) -> tuple[float, float, float]:
-    """Return when a curve has risen half way, how long it takes from 20 to 80 %, and its width at half height."""
+    """Return when a curve has risen half way, its rise time from 20 to 80 %, and its width at half height."""
     from scipy.ndimage import uniform_filter1d
 
     order = np.argsort(delay_ns, kind="stable")

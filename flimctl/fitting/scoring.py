@@ -25,6 +25,8 @@ from flimctl.vector.lanes import Rows, count, magnitude, registers, splat, where
 
 # A pixel has converged when its last step, which is still taken, is under about 0.14 standard deviations.
 _TOLERANCE = 0.02
+# With fewer photons the Fisher matrix is further from the Hessian, and a last step leaves more undone.
+_AMPLE_PHOTONS = 1000
 # The model's relative error in float32: at least, and for each step in a lifetime. It limits the
 # convergence of decays with a billion photons.
 _ROUNDING, _ROUNDING_PER_STEP = 1e-5, 1e-7
@@ -75,7 +77,8 @@ def advance(
     # Least squares has no other scale than its residuals, and data with no noise deserves a closer fit.
     scatter = maximum(chi2 * (1 / problem.samples.delay.size), 1e-3)
     unit = scatter if problem.least_squares else splat(1.0)
-    tolerance = _TOLERANCE * minimum(2.0 * scatter, unit) + unit * group[PHOTONS] * rounding * rounding
+    tolerance = _TOLERANCE * minimum(2.0 * scatter, unit) * clip(group[PHOTONS] / _AMPLE_PHOTONS, 0.1, 1.0)
+    tolerance += unit * group[PHOTONS] * rounding * rounding
     converged = active & (gain < tolerance)
     # The slopes at both ends of the last step show an overshoot, with no logarithm per gate.
     overshot = ~converged & (slope_at_end < -0.6 * group[GAIN])

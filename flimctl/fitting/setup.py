@@ -200,4 +200,5 @@ class Setup:
             if self.data.kind == "gated" and "shift_ns" not in self.unknown
             else "the summed decay"
         )
-        return f"{'estimated' if self.data.response is None else 'given'}; {' and '.join(self.unknown)} fitted to {scope}"
+        origin = "estimated" if self.data.response is None else "given"
+        return f"{origin}; {' and '.join(self.unknown)} fitted to {scope}"

@@ -21,7 +21,7 @@ type Bounds = tuple[float, float] | None
 
 @dataclass(frozen=True)
 class Species:
-    """For each lifetime its bounds in ns (equal ones fix it, `None` leaves it free), and whether light scatters."""
+    """Each lifetime's bounds in ns (equal ones fix it, `None` frees it), and whether light scatters."""
 
     bounds_ns: tuple[Bounds, ...] = (None,)
     scatter: bool = False

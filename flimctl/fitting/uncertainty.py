@@ -26,7 +26,7 @@ def unweighted_covariance(
     curves: Rows,
     covariance: Rows,
 ) -> Lanes:
-    """Turn the inverse Hessian of a least-squares fit into its covariance under the true noise, and return χ²."""
+    """Turn a least-squares fit's inverse Hessian into its covariance under the true noise; return χ²."""
     n = 2 * len(components) + 1 + len(gate)
     detector = problem.image.detector
     by, influence, inverse = registers(), registers(), registers()
@@ -73,7 +73,7 @@ def errors_of(
     covariance: Rows,
     errors: Rows,
 ) -> Lanes:
-    """Write the deviations of the lifetimes, the fractions and the two mean lifetimes, and return a status."""
+    """Write the deviations of the lifetimes, the fractions and both means, and return a status."""
     m, n = len(components), len(size)
     tau, rate, amplitude, by = registers(), registers(), registers(), registers()
     verdict = splat(Status.GOOD.value)
@@ -127,7 +127,7 @@ def profile_of(
     step: Rows,
     out: Rows,
 ) -> None:
-    """Write the slope, then the lower triangle of the curvature, along each fixed ln τ when all else follows."""
+    """Write the slope and the curvature's lower triangle along each fixed ln τ, when all else follows."""
     m, n = len(components), len(size)
     rows = registers()
     for c in range(m):

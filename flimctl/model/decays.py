@@ -184,7 +184,8 @@ class Decays:
         if isinstance(self.noise, Binomial) and isinstance(pooled.noise, Binomial):
             photons = regions.sum(self.counts, self._usable(dict(labels.sizes)), frames=self.noise.frames)
             frames = pooled.noise.frames
-            pooled = replace(pooled, counts=(-np.expm1(-photons / frames) * frames).transpose(*photons.dims))
+            recorded = -xr.ufuncs.expm1(-photons / frames) * frames
+            pooled = replace(pooled, counts=recorded.transpose(*photons.dims))
         return replace(pooled, pixel_um=None)
 
     def _pooled(self, factors: Mapping[Hashable, int]) -> Self:
@@ -199,7 +200,7 @@ class Decays:
     def _pooled_by(
         self, add: Callable[[xr.DataArray, xr.DataArray | None], xr.DataArray], sizes: Mapping[Hashable, int]
     ) -> Self:
-        """Return the decays that `add` makes by summing over the dimensions of `sizes`, without bad pixels."""
+        """Return the decays that `add` makes by summing over `sizes`, without bad pixels."""
         usable = self._usable(sizes)
         counts = add(self.counts, None if usable.all() else usable)
         members = add(usable, None)
@@ -231,7 +232,7 @@ class Decays:
         """Return a copy with new counts, and `change` applied to every map and to the named `numbers`."""
 
         def changes(owner: Any) -> dict[str, Any]:
-            changed = {}
+            changed: dict[str, Any] = {}
             for name, value in _fields(owner):
                 if is_dataclass(value) and not isinstance(value, type):
                     changed[name] = replace(value, **changes(value))

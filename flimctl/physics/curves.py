@@ -66,7 +66,7 @@ def map_sizes(*maps: object) -> dict[Hashable, int]:
 def evaluate(
     model: ForwardModel, tau_ns: NDArray[np.float32], start: int, stop: int, terms: int = 1
 ) -> NDArray[np.float32]:
-    """Return (terms, delay, pixel) for a range of pixels: the signal, then its derivatives by ln τ, width and t0."""
+    """Return (terms, delay, pixel) for some pixels: the signal and its derivatives by ln τ, width and t0."""
     curves = np.empty((terms, model.grid.sample_row.size, stop - start), np.float32)
     gate = (0, 0) if terms > BY_GATE else ()
     width_ns, t0_ns, tau_ns = (

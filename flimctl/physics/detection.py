@@ -77,7 +77,8 @@ def describe_detector(data: Decays) -> Detector:
 def _dead_from(data: Decays, width_ns: NDArray[np.float64], dead_time_ns: float) -> NDArray[np.float32]:
     if data.kind != "tcspc" or data.pulses is None:
         raise InputError(
-            "Dead time needs TCSPC data and its laser pulses per pixel. Give pulses=, which is the dwell time over the period."
+            "Dead time needs TCSPC data and its laser pulses per pixel. "
+            "Give pulses=, which is the dwell time over the period."
         )
     edge_ns = np.append(data.delay_ns, data.delay_ns[-1] + width_ns[-1]) - data.delay_ns[0]
     periods, begin_ns = np.divmod(edge_ns[:-1] + width_ns / 2 - dead_time_ns, data.period_ns)
@@ -117,7 +118,7 @@ def running_sum(counts: Rows, delays: int, sums: Rows) -> None:
 
 @inline
 def dead_share(detector: Detector, counts: Rows, sums: Rows, delay: int) -> Lanes:
-    """Return in how many periods the detector was dead at this delay: one for each count in the dead time before."""
+    """Return in how many periods the detector was dead at this delay: the counts in the dead time before."""
     first, later, periods = (
         int(detector.dead_from[delay, 0]),
         detector.dead_from[delay, 1],

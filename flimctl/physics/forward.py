@@ -78,7 +78,7 @@ class ForwardModel:
         return changed
 
     def area_ns(self) -> NDArray[np.float32]:
-        """Return a flattened map of the integral, over one period, of the share in a gate or an average bin."""
+        """Return a flattened map of one period's integral of the share in a gate or an average bin."""
         if self.profile:
             return np.asarray(self.profile.transform(0.0).real * self._boxes_per_bin, np.float32)
         order = self._shared.order
@@ -98,7 +98,7 @@ class ForwardModel:
         assert self.profile
         point_ns = node_ns[:-1, None] + np.diff(node_ns)[:, None] * _FINE_POINTS
         values = self.profile.periodic(point_ns.ravel(), self.period_ns, pixels)
-        return values.reshape(len(values), *point_ns.shape) @ _TO_LINE
+        return np.asarray(values.reshape(len(values), *point_ns.shape) @ _TO_LINE)
 
 
 def typical(values: NDArray[np.floating]) -> float:

@@ -119,7 +119,7 @@ def _measured(
         own_ns = wanted_ns - _column(shift_ns, pixels)
         if box_ns:
             return interpolate(own_ns + box_ns) - interpolate(own_ns)
-        return interpolate(own_ns) * ((own_ns >= knot_ns[0]) & (own_ns <= knot_ns[-1]))
+        return np.where((own_ns >= knot_ns[0]) & (own_ns <= knot_ns[-1]), interpolate(own_ns), 0)
 
     lit = np.flatnonzero(records[:, once].any(axis=0))
     if lit.size == 0:

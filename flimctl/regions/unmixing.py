@@ -36,5 +36,6 @@ def unmix(phasor: xr.Dataset, components: Sequence[float | tuple[float, float]])
     if not np.linalg.svd(np.nan_to_num(edges), compute_uv=False).min() > 1e-4:
         raise InputError(f"The components {list(components)} coincide or lie on one line. Leave one out.")
     g, s = phasor["g"] - places[0].real, phasor["s"] - places[0].imag
-    others = [g * by_g + s * by_s for by_g, by_s in np.linalg.pinv(edges)]
-    return xr.concat([1 - sum(others), *others], "component").rename("fraction").assign_attrs(units="1")
+    others: list[xr.DataArray] = [g * by_g + s * by_s for by_g, by_s in np.linalg.pinv(edges)]
+    first: xr.DataArray = 1 - sum(others[1:], others[0])
+    return xr.concat([first, *others], "component").rename("fraction").assign_attrs(units="1")

@@ -1,4 +1,4 @@
-"""The two ways to a whole period's phasor: from the tail, which is fast, or from a fit, which always works."""
+"""Two ways to a whole period's phasor: from the tail, which is fast, or a fit, which always works."""
 
 from typing import NamedTuple
 

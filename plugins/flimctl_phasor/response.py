@@ -51,6 +51,7 @@ def response_phasor(setup: Setup, omega_per_ns: float) -> ResponsePhasor:
         )
     if modulation < _MIN_MODULATION:
         raise InputError(
-            f"The response is too broad to pass {omega_per_ns / (2 * math.pi) * 1e3:.0f} MHz. Use a lower harmonic, or lsq."
+            f"The response is too broad to pass {omega_per_ns / (2 * math.pi) * 1e3:.0f} MHz. "
+            "Use a lower harmonic, or lsq."
         )
     return phasor

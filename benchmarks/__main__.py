@@ -1,0 +1,10 @@
+"""Run every benchmark, each in a process of its own. One alone is ``python -m benchmarks.NAME``."""
+
+import subprocess
+import sys
+
+NAMES = ["lsq", "phasor", "memory", "records", "camera", "live"]
+
+for name in NAMES:
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
