@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from flimctl.hardware.laser import LaserBase
-from flimctl.model.devices import DeviceError
+from flimctl.hardware.light import Light
 
 # Exposing stops, and the laser with it, when this many sweeps are waiting to be stored.
 _MAX_WAITING = 3
@@ -25,7 +24,7 @@ class Exposure(NamedTuple):
 
 
 class Burst:
-    """Exposes up to `sweeps` sweeps in a thread. An armed laser is lit for just that long.
+    """Exposes up to `sweeps` sweeps in a thread. The light lasts just that long.
 
     Attributes
     ----------
@@ -34,18 +33,11 @@ class Burst:
         A sweep is listed before the one ahead of it ends, so an empty list means that the burst is over.
     """
 
-    def __init__(
-        self, expose: Callable[[threading.Event], NDArray[Any]], laser: LaserBase, sweeps: int
-    ) -> None:
+    def __init__(self, expose: Callable[[threading.Event], NDArray[Any]], light: Light, sweeps: int) -> None:
         self._expose = expose
-        self._laser = laser
+        self._light = light
         self._cancelled = threading.Event()
         self.waiting: deque[Future[Exposure | None]] = deque([Future()])
-        # Not in the thread, where switching on could overtake a pause.
-        self._lit = laser.armed and not laser.emission.get()
-        if self._lit:
-            laser.emission.switch(True)
-        self.dark = not laser.emission.get()
         self._thread = threading.Thread(
             target=self._run, args=(self.waiting[0], sweeps), name="Exposing", daemon=True
         )
@@ -62,11 +54,11 @@ class Burst:
                 self.waiting.append(following)
                 current.set_result(exposure)
                 current = following
-            self._darken()
+            self._light.off()
             current.set_result(exposure)
         except Exception as error:
             try:
-                self._darken()
+                self._light.off()
             finally:
                 current.set_exception(error)
 
@@ -74,24 +66,15 @@ class Burst:
         started = time.time()
         counts = self._expose(self._cancelled)
         ended = time.time()
-        if self._laser.emission.tripped:
-            raise DeviceError(f"{self._laser.name} went dark during the sweep. Check its interlock.")
-        # A pause may reach the laser before the camera.
-        if (self._lit and not self._laser.emission.get()) or self._cancelled.is_set():
+        if not self._light.held() or self._cancelled.is_set():
             return None
         return Exposure(counts, started, ended)
-
-    def _darken(self) -> None:
-        # Only once: a thread that was given up on must not darken a later burst.
-        lit, self._lit = self._lit, False
-        if lit:
-            self._laser.emission.switch(False)
 
     def cancel(self) -> None:
         """Switch the light off, and drop every sweep that has not been taken."""
         self._cancelled.set()
         self.waiting.clear()
-        self._darken()
+        self._light.off()
 
     def join(self, timeout_s: float) -> None:
         """Wait until the camera is free."""

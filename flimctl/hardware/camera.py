@@ -1,39 +1,28 @@
 """A gated camera that streams its sweeps to Zarr."""
 
-import logging
 import threading
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ophyd import Component, Signal
-from ophyd.utils.epics_pvs import data_type
 from pydantic import PositiveFloat
 
 from flimctl.errors import InputError
 from flimctl.hardware.burst import Burst
-from flimctl.hardware.instrument import Instrument
-from flimctl.hardware.laser import LaserBase
+from flimctl.hardware.detector import Detector
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
-from flimctl.model.devices import DeviceError, Sweep
-
-logger = logging.getLogger(__name__)
+from flimctl.model.devices import Sweep
 
 MAX_SWEEP_BYTES = 2_000_000_000
 
 
-class CameraBase(Instrument):
-    """A `GatedCamera`. A driver supplies `shape`, `frames` and `expose`, and overrides the limits below.
+class CameraBase(Detector):
+    """A `GatedCamera`. A driver supplies `shape`, `frames` and `expose`, and overrides the limits below."""
 
-    A trigger lights the laser for the sweep if the plan has staged it, as ``count([camera, laser])`` does.
-    """
-
-    class Settings(Instrument.Settings):
-        laser: LaserBase
+    class Settings(Detector.Settings):
         pixel_um: PositiveFloat | None = None
 
     delay_step_ns = 0.001
@@ -42,16 +31,10 @@ class CameraBase(Instrument):
     gate_order = 6.0
     """The order of the super-Gaussian that describes the gate."""
 
-    started = Component(Signal, kind="normal")
-    """When the latest stored sweep began, in seconds since the epoch."""
-    ended = Component(Signal, kind="normal")
-    """When its last gate closed."""
-
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.sweep = Sweep(tuple(round(0.504 * gate, 3) for gate in range(30)), (0.033,) * 30)
         self.pixel_um: float | None = self.settings.pixel_um
-        self._stream: ZarrStream | None = None
         self._burst: Burst | None = None
         self._storing: Task | None = None
         self._expected_rows = 0
@@ -78,16 +61,6 @@ class CameraBase(Instrument):
     def dtype(self, sweep: Sweep) -> np.dtype[Any]:
         """Return the type of the counts: the smallest that holds `frames`."""
         return np.min_scalar_type(self.frames(sweep))
-
-    @property
-    def laser(self) -> Any:
-        """The laser that lights the specimen and clocks the gates."""
-        return self.settings.laser
-
-    @property
-    def period_ns(self) -> float:
-        """The time between the pulses that clock the gates."""
-        return float(self.laser.period_ns.get())
 
     def achievable(self, sweep: Sweep) -> Sweep:
         """Return `sweep` with each gate at the nearest delay that the camera has, or refuse it."""
@@ -120,15 +93,13 @@ class CameraBase(Instrument):
 
     def configure(self, sweep: Sweep) -> tuple[Any, Any]:
         """Take `sweep` from now on, and return the old and the new configuration."""
-        if self._stream:
-            raise DeviceError(f"{self.name} keeps one sweep for a whole run. Configure it before staging it.")
+        self._check_unstaged()
         old = self.read_configuration()
         self.sweep = self.achievable(sweep)
         return old, self.read_configuration()
 
     def _configuration(self) -> dict[str, Any]:
-        """Return all that is needed to interpret the counts. `flimctl.store.sweeps` reads it back."""
-        values = {
+        return {
             "delays_ns": list(self.sweep.delays_ns),
             "exposures_s": list(self.sweep.exposures_s),
             "period_ns": self.period_ns,
@@ -136,19 +107,6 @@ class CameraBase(Instrument):
             "gate_order": self.gate_order,
             "pixel_um": self.pixel_um,
         }
-        return {f"{self.name}_{key}": value for key, value in values.items() if value is not None}
-
-    def read_configuration(self) -> Any:
-        now = time.time()
-        own = {key: {"value": value, "timestamp": now} for key, value in self._configuration().items()}
-        return super().read_configuration() | own
-
-    def describe_configuration(self) -> Any:
-        own = {
-            key: {"source": self.name, "dtype": data_type(value), "shape": list(np.shape(value))}
-            for key, value in self._configuration().items()
-        }
-        return super().describe_configuration() | own
 
     def _new_stream(self) -> ZarrStream:
         return ZarrStream(
@@ -159,20 +117,11 @@ class CameraBase(Instrument):
             dtype=self.dtype(self.sweep),
         )
 
-    def _staged_stream(self) -> ZarrStream:
-        if self._stream is None:
-            raise DeviceError(f"{self.name} is not staged. Use a plan that stages it, such as count.")
-        return self._stream
-
-    def describe(self) -> Any:
-        return super().describe() | {f"{self.name}_counts": self._new_stream().description}
-
     def stage(self) -> Any:
         self.sweep = self.achievable(self.sweep)
-        self.data_dir.mkdir(parents=True, exist_ok=True)
         self.arm(self.sweep)
         staged = super().stage()
-        self._stream, self._burst, self._expected_rows = self._new_stream(), None, 0
+        self._burst, self._storing, self._expected_rows = None, None, 0
         return staged
 
     def prepare(self, sweeps: int) -> Any:
@@ -184,16 +133,9 @@ class CameraBase(Instrument):
         """Return a status that finishes when the next sweep is on disk."""
         stream = self._staged_stream()
         if not (self._burst and self._burst.waiting):
-            first = self._burst is None
             self._burst = Burst(
-                partial(self.expose, self.sweep), self.laser, self._expected_rows - stream.rows
+                partial(self.expose, self.sweep), self._light(), self._expected_rows - stream.rows
             )
-            if first and self._burst.dark:
-                logger.warning(
-                    "%s records in the dark. For light, list %s among the detectors.",
-                    self.name,
-                    self.laser.name,
-                )
         burst, coming = self._burst, self._burst.waiting.popleft()
 
         def store() -> None:
@@ -216,21 +158,8 @@ class CameraBase(Instrument):
             self._burst.join(self.settings.timeout_s)
             self._storing.join(self.settings.timeout_s)
 
-    def pause(self) -> None:
-        # The RunEngine does not reach a laser that was switched on by hand, outside the plan.
-        try:
-            self.laser.pause()
-        finally:
-            self.stop()
-
-    def resume(self) -> None:
-        self.laser.resume()
-
     def unstage(self) -> Any:
         try:
-            self.stop()
+            return super().unstage()
         finally:
-            self._stream = self._burst = self._storing = None
-            unstaged = super().unstage()
-            self.laser.stop()
-        return unstaged
+            self._burst = self._storing = None

@@ -10,53 +10,81 @@ from event_model import ComposeStreamResource, StreamRange
 from numpy.typing import DTypeLike, NDArray
 
 from flimctl.model.devices import DeviceError
-from flimctl.store.arrays import MIMETYPE, data_key, row_chunks, uri_of, write_row
+from flimctl.store.arrays import MIMETYPE, data_key, row_chunks, row_files, uri_of, write_row
+from flimctl.store.syncing import Syncer
 
 
 class ZarrStream:
-    """One array of one run, with a row for each event.
+    """One array of one run, in `folder`. Each row is forced to the disk soon after it is written.
 
     A row counts only once the RunEngine has emitted its datum. Until then the next `write` replaces it,
     so a sweep that is retaken after a pause leaves no gap.
+
+    Attributes
+    ----------
+    written
+        The number of rows in the file.
     """
 
     def __init__(
-        self, folder: Path, key: str, *, dims: Sequence[str], shape: Sequence[int], dtype: DTypeLike
+        self,
+        folder: Path,
+        key: str,
+        *,
+        dims: Sequence[str],
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        name: str | None = None,
     ) -> None:
-        self._path = folder / f"{uuid.uuid4()}.zarr"
+        self.path = folder / (name or f"{uuid.uuid4()}.zarr")
         self.description = data_key(key, dims, shape, np.dtype(dtype))
         self._bundle = ComposeStreamResource()(
-            MIMETYPE, uri_of(self._path), key, {"chunk_shape": row_chunks(shape, np.dtype(dtype))}
+            MIMETYPE, uri_of(self.path), key, {"chunk_shape": row_chunks(shape, np.dtype(dtype))}
         )
+        self._syncer = Syncer()
         self._offered: Any = None
         self._rows = 0
-        self._written = 0
+        self.written = 0
 
     @property
     def rows(self) -> int:
         """The number of rows whose datum has been emitted."""
         # The RunEngine fills in a datum's descriptor as it emits it. A pause may drop one before that.
-        if self._offered and self._offered["descriptor"]:
-            self._rows, self._offered = self._offered["indices"]["stop"], None
+        if (offered := self._offered) and offered["descriptor"]:
+            self._rows = offered["indices"]["stop"]
         return self._rows
 
     def write(self, row: NDArray[Any]) -> None:
         """Store the row of the next event."""
+        self.written = self.rows
+        self.append(row)
+
+    def append(self, row: NDArray[Any]) -> None:
+        """Store a row after all others, however far their documents have got."""
         declared = tuple(self.description["shape"]), np.dtype(self.description["dtype_numpy"])
         if (row.shape, row.dtype) != declared:
             raise DeviceError(f"It sent {row.dtype} {row.shape} in place of {declared[1]} {declared[0]}.")
-        index = self._written = self.rows
-        write_row(self._path, index, row, self.description["dims"])
-        self._written = index + 1
+        write_row(self.path, self.written, row, self.description["dims"])
+        self._syncer.add(row_files(self.path, self.written, row), [self.path, self.path.parent])
+        self.written += 1
 
-    def documents(self) -> Iterator[tuple[str, Any]]:
-        """Yield the documents of the row that was written last."""
+    def documents(self, count: int = 1) -> Iterator[tuple[str, Any]]:
+        """Yield the documents of the next `count` rows."""
         rows = self.rows
-        if self._written <= rows:
+        if self.written < rows + count:
             raise DeviceError(
                 f"{self.description['source']} has no new data: it was stopped, or not triggered."
             )
         if rows == 0:
             yield "stream_resource", self._bundle.stream_resource_doc
-        self._offered = self._bundle.compose_stream_datum(StreamRange(start=rows, stop=rows + 1))
+        self._offered = self._bundle.compose_stream_datum(StreamRange(start=rows, stop=rows + count))
         yield "stream_datum", self._offered
+
+    def close(self, timeout_s: float) -> None:
+        """Wait until every row is on the disk."""
+        try:
+            self._syncer.close(timeout_s)
+        except OSError as error:
+            raise DeviceError(
+                f"{self.path} may not have reached the disk: {error!r}. Check the disk."
+            ) from None

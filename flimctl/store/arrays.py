@@ -60,6 +60,13 @@ def row_chunks(shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, ...]:
     return (1, *chunks)
 
 
+def row_files(path: Path, index: int, row: NDArray[Any]) -> list[Path]:
+    """Return the files that `write_row` wrote."""
+    chunks = row_chunks(row.shape, row.dtype)[1:]
+    grid = np.ndindex(*(-(-size // chunk) for size, chunk in zip(row.shape, chunks, strict=True)))
+    return [*(path / ".".join(map(str, ("c", index, *place))) for place in grid), path / "zarr.json"]
+
+
 def data_key(source: str, dims: Sequence[str], shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
     """Return the entry of an event descriptor for an array that a stream resource holds."""
     return {

@@ -1,0 +1,119 @@
+"""What cameras and TCSPC modules share: a laser, a recorded configuration and safe interruptions."""
+
+import logging
+import time
+from typing import Any
+
+import numpy as np
+from ophyd import Component, Signal
+from ophyd.utils.epics_pvs import data_type
+
+from flimctl.hardware.instrument import Instrument
+from flimctl.hardware.laser import LaserBase
+from flimctl.hardware.light import Light
+from flimctl.hardware.stream import ZarrStream
+from flimctl.model.devices import DeviceError
+
+logger = logging.getLogger(__name__)
+
+
+class Detector(Instrument):
+    """Lights the laser for each exposure if the plan has staged it, as ``count([detector, laser])`` does."""
+
+    class Settings(Instrument.Settings):
+        laser: LaserBase
+
+    started = Component(Signal, kind="normal")
+    """When the exposure of the latest event began, in seconds since the epoch."""
+    ended = Component(Signal, kind="normal")
+    """When it ended."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._stream: ZarrStream | None = None
+        self._exposed = False
+
+    @property
+    def laser(self) -> Any:
+        """The laser that lights the specimen and clocks the detector."""
+        return self.settings.laser
+
+    @property
+    def period_ns(self) -> float:
+        """The time between the pulses that clock the detector."""
+        return float(self.laser.period_ns.get())
+
+    def _light(self) -> Light:
+        light = Light(self.laser)
+        if light.dark and not self._exposed:
+            logger.warning(
+                "%s records in the dark. For light, list %s among the detectors.", self.name, self.laser.name
+            )
+        self._exposed = True
+        return light
+
+    def _configuration(self) -> dict[str, Any]:
+        """Return all that is needed to interpret the data. `flimctl.store` reads it back."""
+        raise NotImplementedError
+
+    def _recorded(self) -> dict[str, Any]:
+        values = self._configuration()
+        return {f"{self.name}_{key}": value for key, value in values.items() if value is not None}
+
+    def read_configuration(self) -> Any:
+        now = time.time()
+        own = {key: {"value": value, "timestamp": now} for key, value in self._recorded().items()}
+        return super().read_configuration() | own
+
+    def describe_configuration(self) -> Any:
+        own = {
+            key: {"source": self.name, "dtype": data_type(value), "shape": list(np.shape(value))}
+            for key, value in self._recorded().items()
+        }
+        return super().describe_configuration() | own
+
+    def _new_stream(self) -> ZarrStream:
+        """Return the array that has a row for each event."""
+        raise NotImplementedError
+
+    def _staged_stream(self) -> ZarrStream:
+        if self._stream is None:
+            raise DeviceError(f"{self.name} is not staged. Use a plan that stages it, such as count.")
+        return self._stream
+
+    def _check_unstaged(self) -> None:
+        if self._stream:
+            raise DeviceError(
+                f"{self.name} keeps its settings for a whole run. Configure it before staging it."
+            )
+
+    def describe(self) -> Any:
+        description = self._new_stream().description
+        return super().describe() | {description["source"]: description}
+
+    def stage(self) -> Any:
+        self.data_dir.mkdir(parents=True, exist_ok=True)
+        staged = super().stage()
+        self._stream, self._exposed = self._new_stream(), False
+        return staged
+
+    def pause(self) -> None:
+        # The RunEngine does not reach a laser that was switched on by hand, outside the plan.
+        try:
+            self.laser.pause()
+        finally:
+            self.stop()
+
+    def resume(self) -> None:
+        self.laser.resume()
+
+    def unstage(self) -> Any:
+        try:
+            self.stop()
+        finally:
+            stream, self._stream = self._stream, None
+            unstaged = super().unstage()
+            self.laser.stop()
+        if stream:
+            stream.close(self.settings.timeout_s)
+        return unstaged

@@ -1,0 +1,31 @@
+"""The light of one hardware sequence."""
+
+from flimctl.hardware.laser import LaserBase
+from flimctl.model.devices import DeviceError
+
+
+class Light:
+    """Lights an armed laser until `off`. One that was switched on by hand is left as it is.
+
+    Create it in the RunEngine's thread: in another, switching on could overtake a pause.
+    """
+
+    def __init__(self, laser: LaserBase) -> None:
+        self._laser = laser
+        self._ours = laser.armed and not laser.emission.get()
+        if self._ours:
+            laser.emission.switch(True)
+        self.dark = not laser.emission.get()
+
+    def held(self) -> bool:
+        """Whether the light is still as it began. A pause may reach the laser before the detector."""
+        if self._laser.emission.tripped:
+            raise DeviceError(f"{self._laser.name} went dark during the exposure. Check its interlock.")
+        return self.dark or bool(self._laser.emission.get())
+
+    def off(self) -> None:
+        """Switch the laser off, if this switched it on."""
+        # Only once: a thread that was given up on must not darken a later sequence.
+        ours, self._ours = self._ours, False
+        if ours:
+            self._laser.emission.switch(False)
