@@ -1,4 +1,4 @@
-"""What an analysis allocates beyond its result, as a share of its input. Kernels allocate nothing themselves."""
+"""What an analysis allocates beyond its result, as a share of its input. Kernels allocate nothing."""
 
 import tracemalloc
 import warnings

@@ -1,5 +1,6 @@
 """What every analysis of an image first needs: its detector, its usable delays and a complete response."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,7 @@ type Variables = dict[str, xr.Variable[Any, Any]]
 
 # The response counts as over where it has fallen to exp(−_FAINT) of its peak.
 _FAINT = 7.0
+_STRIP_PIXELS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,27 @@ class Setup:
     def binned(self, n: int) -> Setup:
         """Return this setup with n × n pixels pooled."""
         return replace(self, data=self.data.bin(n), too_dim=None) if n > 1 else self
+
+    def strips(self) -> Iterator[tuple[slice, Setup]]:
+        """Yield parts of the image with their place in a flattened map, for work that needs many maps."""
+        if self.pixels <= _STRIP_PIXELS:
+            yield slice(None), self
+            return
+        dim, size = next(iter(self.data.pixel_sizes.items()))
+        row, used_ns = self.pixels // size, self.data.delay_ns[self.used]
+        complete, rows = replace(self.data, response=self.response), max(_STRIP_PIXELS // row, 1)
+        for first in range(0, size, rows):
+            part, pixels = {dim: slice(first, first + rows)}, slice(first * row, (first + rows) * row)
+            yield (
+                pixels,
+                replace(
+                    self,
+                    data=self.data.isel(part),
+                    window_ns=(used_ns.min(), used_ns.max()),
+                    too_dim=None if self.too_dim is None else self.too_dim[pixels],
+                    settled=complete.isel(part).response,
+                ),
+            )
 
     def record(self) -> Variables:
         """Return the window, and what was estimated for the whole image, as variables of a result."""

@@ -17,7 +17,7 @@ def pool_sum(
     """
     factors = {dim: factor for dim, factor in factors.items() if dim in array.dims}
     steps = [factors.get(dim, 1) for dim in array.dims]
-    dtype = _sum_dtype(array.dtype, int(np.prod(list(factors.values()))))
+    dtype = _sum_dtype(array, int(np.prod(list(factors.values()))))
     if array.chunks is None:
         where = None if usable is None else usable.variable.set_dims(dict(array.sizes)).values
         data = _pool(array.values, steps, dtype, where)
@@ -35,9 +35,13 @@ def pool_sum(
     return xr.DataArray(data, dims=array.dims, coords=coords, attrs=array.attrs, name=array.name)
 
 
-def _sum_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+def _sum_dtype(array: xr.DataArray, terms: int) -> np.dtype[Any]:
+    dtype = array.dtype
     if dtype.kind == "u" and dtype.itemsize < 8:
-        return np.promote_types(dtype, np.min_scalar_type(min(np.iinfo(dtype).max * terms, 2**64 - 1)))
+        # Widening the sums of only a few pixels would take half the input's memory, mostly for nothing.
+        may_stay = array.chunks is None and terms <= 4
+        highest = int(array.values.max(initial=0)) if may_stay else np.iinfo(dtype).max
+        return np.promote_types(dtype, np.min_scalar_type(min(highest * terms, 2**64 - 1)))
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
 
 

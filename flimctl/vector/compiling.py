@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 # Kernels allocate nothing, so they need no reference counting.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -21,9 +22,16 @@ def inline[Function: Callable[..., Any]](function: Function) -> Function:
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that releases the GIL, and cache it on disk."""
+    _start_numba()
     # Numba watches only a kernel's own file. Its cache is filed by name, so this covers the inlined parts.
     function.__qualname__ += f"_{_sources_digest()}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+@cache
+def _start_numba() -> None:
+    """Fill Numba's tables now: two threads that both make its first call can find them half filled."""
+    cpu_target.target_context.refresh()
 
 
 @cache

@@ -84,7 +84,9 @@ def cos_sin(x: Lanes) -> tuple[Lanes, Lanes]:
 @inline
 def polynomial(coefficients: NDArray[np.float32], x: Lanes) -> Lanes:
     """Return the polynomial whose coefficients start with the highest power's."""
-    value = splat(coefficients[0])
-    for power in range(1, coefficients.size):
-        value = value * x + coefficients[power]
-    return value
+    # Even and odd powers apart, which halves the wait for each product.
+    square, lone = x * x, coefficients.size % 2
+    odd, even = splat(0.0), splat(coefficients[0] * lone)
+    for power in range(lone, coefficients.size, 2):
+        odd, even = odd * square + coefficients[power], even * square + coefficients[power + 1]
+    return odd * x + even

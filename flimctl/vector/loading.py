@@ -1,10 +1,13 @@
 """Moving pixels between NumPy arrays and lanes, in place: any number type, any axis order."""
 
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numpy.typing import NDArray
 
 from flimctl.vector.compiling import inline
@@ -27,8 +30,10 @@ from flimctl.vector.lanes import (
 
 # The type is chosen at run time, so that one compiled kernel serves them all.
 _DTYPES = [np.dtype(code) for code in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8")]
-# Groups of pixels loaded together from a gate's image: a cache line of 8-bit counts.
-_RUN = 4
+# Each gate's image is read in runs of bytes, into a stage: memory is slow to jump about in, and images
+# that lie a multiple of 4,096 bytes apart compete for the same few places in the caches.
+_RUN_BYTES, _LINE_BYTES, _ROW_BYTES = 1024, 64, 4 * LANES
+_STAGE_ROWS = (_RUN_BYTES + _LINE_BYTES) // _ROW_BYTES
 
 
 class Cube(NamedTuple):
@@ -56,60 +61,94 @@ def describe_cube(counts: NDArray[Any]) -> tuple[Cube, NDArray[Any]]:
     return Cube(counts.ctypes.data, code, counts.itemsize, delays, columns, *counts.strides), counts
 
 
-def _converted(builder: Any, addresses: list[Any], dtype_code: Any, target: Any) -> list[Any]:
-    """Emit loads from `addresses` as float32, behind one switch on their type."""
+def _each_dtype(builder: Any, dtype_code: Any) -> Iterator[np.dtype[Any]]:
+    """Emit a switch on the type. The body of the caller's loop becomes each case."""
     done = builder.append_basic_block()
-    cases = [builder.append_basic_block() for _ in _DTYPES]
-    switch = builder.switch(dtype_code, cases[0])
-    builder.position_at_end(done)
-    results = [builder.phi(target) for _ in addresses]
-    for code, (dtype, case) in enumerate(zip(_DTYPES, cases, strict=True)):
-        switch.add_case(dtype_code.type(code), case)
+    switch = builder.switch(dtype_code, done)
+    for code, dtype in enumerate(_DTYPES):
+        switch.add_case(dtype_code.type(code), case := builder.append_basic_block())
         builder.position_at_end(case)
-        item = {"f4": FLOAT, "f8": ir.DoubleType()}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
-        stored = ir.VectorType(item, LANES) if target == FLOATS else item
-        convert = {"u": builder.uitofp, "i": builder.sitofp, "f": builder.fptrunc}[dtype.kind]
-        for address, result in zip(addresses, results, strict=True):
-            value = builder.load(builder.inttoptr(address, stored.as_pointer()), align=1, typ=stored)
-            result.add_incoming(convert(value, target), case)
+        yield dtype
         builder.branch(done)
     builder.position_at_end(done)
-    return results
 
 
-def _strided(builder: Any, address: Any, stride: Any, count: int) -> list[Any]:
-    return [builder.add(address, builder.mul(stride, stride.type(index))) for index in range(count)]
+def _item(dtype: np.dtype[Any]) -> Any:
+    return {"f4": FLOAT, "f8": ir.DoubleType()}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
 
 
-def _store_rows(builder: Any, values: list[Any], rows: Any, stride: Any) -> None:
-    for value, index in zip(values, _strided(builder, stride.type(0), stride, len(values)), strict=True):
-        builder.store(value, builder.gep(rows, [index], source_etype=FLOATS), 4)
+def _as_float(builder: Any, value: Any, dtype: np.dtype[Any]) -> Any:
+    convert = {"u": builder.uitofp, "i": builder.sitofp, "f": builder.fptrunc}[dtype.kind]
+    return convert(value, ir.VectorType(FLOAT, value.type.count))
+
+
+def _load(builder: Any, address: Any, stride: Any, index: int, vector: Any) -> Any:
+    address = builder.add(address, builder.mul(stride, stride.type(index)))
+    return builder.load(builder.inttoptr(address, vector.as_pointer()), align=1, typ=vector)
+
+
+def _store(builder: Any, value: Any, rows: Any, index: Any) -> None:
+    builder.store(value, builder.gep(rows, [index], source_etype=FLOATS), 4)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Iterable[int]) -> Any:
+    order = list(order)
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(order))(order))
 
 
 @lowered(types.float32, types.intp, types.intp)
 def _read_number(builder: Any, address: Any, dtype_code: Any) -> Any:
-    return _converted(builder, [address], dtype_code, FLOAT)[0]
+    number = cgutils.alloca_once(builder, FLOAT)
+    for dtype in _each_dtype(builder, dtype_code):
+        value = _as_float(builder, _load(builder, address, address, 0, ir.VectorType(_item(dtype), 1)), dtype)
+        builder.store(builder.extract_element(value, INT(0)), number)
+    return builder.load(number, typ=FLOAT)
 
 
-@lowered(types.void, types.intp, types.intp, types.intp, rows_type, types.intp)
-def _copy_run(builder: Any, address: Any, stride: Any, dtype_code: Any, rows: Any, row_stride: Any) -> None:
-    """Copy `_RUN` vectors, `stride` bytes apart, to rows `row_stride` apart."""
-    values = _converted(builder, _strided(builder, address, stride, _RUN), dtype_code, FLOATS)
-    _store_rows(builder, values, rows, row_stride)
+@lowered(types.void, types.intp, types.intp, types.intp, types.intp, rows_type)
+def _copy_vectors(builder: Any, address: Any, stride: Any, count: Any, dtype_code: Any, rows: Any) -> None:
+    """Copy `count` vectors, `stride` bytes apart."""
+    for dtype in _each_dtype(builder, dtype_code):
+        with cgutils.for_range(builder, count) as loop:
+            value = _load(
+                builder, address, builder.mul(stride, loop.index), 1, ir.VectorType(_item(dtype), LANES)
+            )
+            _store(builder, _as_float(builder, value, dtype), rows, loop.index)
+
+
+@lowered(types.intp, rows_type)
+def _address_of(builder: Any, rows: Any) -> Any:
+    return builder.ptrtoint(rows, ir.IntType(64))
 
 
 @lowered(types.void, types.intp, types.intp, types.intp, rows_type)
 def _copy_transposed(builder: Any, address: Any, stride: Any, dtype_code: Any, rows: Any) -> None:
-    """Copy `LANES` vectors, `stride` bytes apart, so that each becomes one lane of `LANES` rows."""
-    values = _converted(builder, _strided(builder, address, stride, LANES), dtype_code, FLOATS)
-    half = LANES // 2
-    zips = [INTS([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, half)]
-    # log2(LANES) perfect shuffles transpose a square.
-    for _ in range(half.bit_length()):
-        values = [
-            builder.shuffle_vector(values[i], values[i + half], order) for i in range(half) for order in zips
-        ]
-    _store_rows(builder, values, rows, stride.type(1))
+    """Copy four words of each of `LANES` pixels, `stride` bytes apart, so that each number gets a row.
+
+    A word is 32 bits of small numbers, which are unpacked last, or one larger number.
+    """
+    zips = [
+        [lane // 4 * 4 + start + lane % 4 // 2 + lane % 2 * LANES for lane in range(LANES)]
+        for start in (0, 2)
+    ]
+    for dtype in _each_dtype(builder, dtype_code):
+        packed = dtype.itemsize < 4
+        piece = ir.VectorType(INT if packed else _item(dtype), 4)
+        pieces = [_load(builder, address, stride, lane, piece) for lane in range(LANES)]
+        words = pieces if packed else [_as_float(builder, value, dtype) for value in pieces]
+        while len(words) > 4:
+            order = range(2 * words[0].type.count)
+            words = [_shuffle(builder, words[i], words[i + 4], order) for i in range(len(words)) if i % 8 < 4]
+        # Two perfect shuffles transpose each square of 4 × 4, and never cross the slow 128-bit borders.
+        for _ in range(2):
+            words = [_shuffle(builder, words[i], words[i + 2], order) for i in range(2) for order in zips]
+        bits = 8 * min(dtype.itemsize, 4)
+        for row, (word, end) in enumerate(product(words, range(bits, 33, bits))):
+            if packed:
+                widen = builder.lshr if dtype.kind == "u" else builder.ashr
+                word = widen(builder.shl(word, INTS([32 - end] * LANES)), INTS([32 - bits] * LANES))
+                word = builder.sitofp(word, FLOATS)
+            _store(builder, word, rows, INT(row))
 
 
 @lowered(types.void, types.intp)
@@ -128,7 +167,7 @@ def _address(cube: Cube, pixel: int) -> int:
 
 def tile_rows(delays: int) -> int:
     """Return how many rows `next_group` needs."""
-    return _RUN * 2 * delays
+    return (2 + _STAGE_ROWS) * delays
 
 
 @inline
@@ -139,25 +178,22 @@ def next_group(cube: Cube, pixel: int, start: int, stop: int, tile: Rows) -> Row
     As many rows again, after the counts, are free for the caller to use.
     """
     delays, code = cube.delays, cube.dtype_code
-    slot = (pixel - start) // LANES % _RUN
-    run_start = pixel - slot * LANES
-    if cube.column_stride == cube.item_bytes and _in_one_row(cube, run_start, _RUN * LANES, stop):
-        # Whole cache lines of each gate's image, for several groups at once.
-        if slot == 0:
-            address = _address(cube, pixel)
-            for delay in range(delays):
-                _copy_run(
-                    address + delay * cube.delay_stride,
-                    LANES * cube.item_bytes,
-                    code,
-                    tile + delay,
-                    2 * delays,
-                )
-        return tile + slot * 2 * delays
-    if cube.delay_stride == cube.item_bytes and delays >= LANES and _in_one_row(cube, pixel, LANES, stop):
+    if cube.column_stride == cube.item_bytes and _in_one_row(cube, pixel, LANES, stop):
+        address, stride = _address(cube, pixel), cube.delay_stride
+        offset = (pixel - start) * cube.item_bytes % _RUN_BYTES
+        if _in_one_row(cube, pixel - offset // cube.item_bytes, _RUN_BYTES // cube.item_bytes, stop):
+            stage = tile + 2 * delays
+            for delay in range(0 if offset else delays):
+                for row in range(_RUN_BYTES // _ROW_BYTES):
+                    stage[delay * _STAGE_ROWS + row] = rows_at(address + delay * stride)[row]
+            address, stride = _address_of(stage) + offset, _STAGE_ROWS * _ROW_BYTES
+        _copy_vectors(address, stride, delays, code, tile)
+        return tile
+    step = max(16 // cube.item_bytes, 4)
+    if cube.delay_stride == cube.item_bytes and delays >= step and _in_one_row(cube, pixel, LANES, stop):
         address = _address(cube, pixel)
-        for block in range(0, delays, LANES):
-            delay = min(block, delays - LANES)
+        for block in range(0, delays, step):
+            delay = min(block, delays - step)
             _copy_transposed(address + delay * cube.item_bytes, cube.column_stride, code, tile + delay)
         return tile
     for lane in range(LANES):
@@ -176,9 +212,14 @@ def _in_one_row(cube: Cube, pixel: int, pixels: int, stop: int) -> bool:
 @inline
 def read_ahead(cube: Cube, pixel: int, delay: int) -> None:
     """Ask for a little of a later group's counts. Called for each delay, it hides the wait for memory."""
-    stride = LANES * cube.item_bytes if cube.delay_stride == cube.item_bytes else cube.delay_stride
-    ahead = (2 if cube.delay_stride == cube.item_bytes else 2 * _RUN) * LANES
-    _prefetch(cube.address + (pixel + ahead) * cube.column_stride + delay * stride)
+    group_bytes = LANES * cube.item_bytes
+    if cube.delay_stride == cube.item_bytes:
+        _prefetch(cube.address + (pixel + 2 * LANES) * cube.column_stride + delay * group_bytes)
+        return
+    # The next run, in the order in which it will be staged.
+    run, offset = divmod(pixel * cube.item_bytes, _RUN_BYTES)
+    gate, within = divmod(offset * cube.delays + delay * group_bytes, _RUN_BYTES)
+    _prefetch(cube.address + (run + 1) * _RUN_BYTES + gate * cube.delay_stride + within)
 
 
 @inline

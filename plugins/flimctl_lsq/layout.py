@@ -49,11 +49,15 @@ def arrange(fit: Fit, species: Species) -> Maps:
     order = np.argsort(maps["tau"][:, crossed], axis=0)
     for name in _BY_COMPONENT:
         maps[name][:, crossed] = np.take_along_axis(maps[name][:, crossed], order, axis=0)
-    photons, peak = maps["amplitude"].sum(axis=0), maps["amplitude"] / maps["tau"]
+    # In place, because each temporary map is an eighth of a 30-gate sweep.
+    fraction, photons = maps["amplitude"] / maps["tau"], maps["amplitude"].sum(axis=0)
+    peak, delay = fraction.sum(axis=0), np.einsum("cp,cp->p", maps["amplitude"], maps["tau"])
+    fraction /= peak
+    delay /= photons
     return maps | {
-        "fraction": peak / peak.sum(axis=0),
-        "tau_amplitude": photons / peak.sum(axis=0),
-        "tau_intensity": (maps["amplitude"] * maps["tau"]).sum(axis=0) / photons,
+        "fraction": fraction,
+        "tau_amplitude": np.divide(photons, peak, out=peak),
+        "tau_intensity": delay,
     }
 
 

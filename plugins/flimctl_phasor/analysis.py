@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from flimctl.api import InputError, PixelAnalysis, Setup, Status, Variables, as_maps, example_decays
-from flimctl_phasor.kernel import NAMES
+from flimctl_phasor.kernel import NAMES, G, S, update_lifetimes
 from flimctl_phasor.methods import Phasors, measure_phasors
 
 _UNITS = {"g": "1", "s": "1", "tau_phase": "ns", "tau_modulation": "ns", "photons": "counts"}
@@ -80,10 +80,9 @@ class Phasor(PixelAnalysis):
             result.status[np.isnan(values) & np.isfinite(result.values)] = Status.INVALID
             result.update(values)
         if self.median_size > 1:
-            values = result.values.reshape(list(setup.data.pixel_sizes.values()))
-            result.update(
-                (_median(values.real, self.median_size) + 1j * _median(values.imag, self.median_size)).ravel()
-            )
+            for row in result.outputs[G], result.outputs[S]:
+                _filter_median(row.reshape(list(setup.data.pixel_sizes.values())), self.median_size)
+            update_lifetimes(omega_per_ns, result.outputs)
         return result
 
     def _reference_setup(self, setup: Setup) -> Setup:
@@ -92,8 +91,8 @@ class Phasor(PixelAnalysis):
         return Setup(replace(dye, response=rough), self.window_ns, min_photons=self.min_photons)
 
 
-def _median(image: NDArray[Any], size: int) -> NDArray[Any]:
-    """Return the median of each pixel's neighbours that are not NaN. NaN stays NaN."""
+def _filter_median(image: NDArray[Any], size: int) -> None:
+    """Replace each pixel by the median of its neighbours that are not NaN. NaN stays NaN."""
     from scipy.ndimage import vectorized_filter
 
     def median(windows: NDArray[Any], axis: tuple[int, ...]) -> Any:
@@ -105,6 +104,6 @@ def _median(image: NDArray[Any], size: int) -> NDArray[Any]:
         )
 
     if image.ndim == 0:
-        return image
-    filtered = vectorized_filter(image, median, size=size, mode="constant", cval=np.nan, batch_memory=1 << 21)
-    return np.where(np.isnan(image), np.nan, filtered)
+        return
+    filtered = vectorized_filter(image, median, size=size, mode="constant", cval=np.nan, batch_memory=1 << 19)
+    np.copyto(image, filtered, where=np.isfinite(image))

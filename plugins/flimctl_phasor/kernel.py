@@ -31,12 +31,13 @@ def phasors(
     for pixel in range(start, stop, v.LANES):
         counts = v.next_group(image.cube, pixel, start, stop, v.rows_at(memory.ctypes.data))
         open_tally(image, pixel, counts, tally)
-        for i in range(6):
-            sums[i] = 0.0
-        for k in range(image.used.size):
-            photons = read_photons(image, pixel, counts, image.used[k], tally)
-            for i in range(6):
-                sums[i] += photons * tail.weights[k, i]
+        # The same loop three times, so that the compiler leaves each only the corrections that it needs.
+        if image.detector.is_analog or image.detector.has_dead_time:  # noqa: SIM114
+            _add_up(image, tail, pixel, counts, tally, sums)
+        elif image.detector.piles_up:
+            _add_up(image, tail, pixel, counts, tally, sums)
+        else:
+            _add_up(image, tail, pixel, counts, tally, sums)
         photons, status = close_tally(image, pixel, counts, tally, 0.0)
 
         base = sums[BASE] + v.load_map(tail.base, pixel)
@@ -68,6 +69,32 @@ def phasors(
         _store(v.where(answered, g, np.nan), v.where(answered, s, np.nan), omega_per_ns, pixel, outputs)
         v.store_map(outputs[PHOTONS], pixel, photons)
         v.store_status(statuses, pixel, status)
+
+
+@v.inline
+def _add_up(image: Image, tail: Tail, pixel: int, counts: v.Rows, tally: v.Rows, sums: v.Rows) -> None:
+    for i in range(6):
+        sums[i] = 0.0
+    first, even, odd = max(image.used[0], 0), v.registers(), v.registers()
+    for stretch in range(len(tail.means)):
+        begin, end = max(tail.edges[stretch], 0), tail.edges[stretch + 1]
+        for i in range(EARLY):
+            even[i] = odd[i] = 0.0
+        # Two samples at a time, so that no addition waits for the one before.
+        for k in range(begin, end - 1, 2):
+            _add(even, tail, k, read_photons(image, pixel, counts, first + k, tally))
+            _add(odd, tail, k + 1, read_photons(image, pixel, counts, first + k + 1, tally))
+        if (end - begin) % 2:
+            _add(even, tail, end - 1, read_photons(image, pixel, counts, first + end - 1, tally))
+        for i in range(EARLY):
+            sums[i] += even[i] + odd[i]
+            sums[EARLY + i] += (even[AREA] + odd[AREA]) * tail.means[stretch, i]
+
+
+@v.inline
+def _add(sums: v.Rows, tail: Tail, k: int, photons: v.Lanes) -> None:
+    for i in range(EARLY):
+        sums[i] += photons * tail.weights[np.uintp(k), i]
 
 
 @v.inline

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flimctl.api import GateResponse, Setup, Status, fit_pixels, fitted_photons, vector, weighted_sum
 from flimctl_phasor.kernel import MAX_EXTRAPOLATED_SHARE, NAMES, PHOTONS, G, S, phasors, update_lifetimes
-from flimctl_phasor.response import ResponsePhasor, response_phasor
+from flimctl_phasor.response import response_phasor
 from flimctl_phasor.tail import plan_tail, shared_background, spread_ns
 
 
@@ -33,16 +33,14 @@ class Phasors(NamedTuple):
 
 def measure_phasors(setup: Setup, omega_per_ns: float, extra_margin_ns: float = 0.0) -> Phasors:
     """Return each pixel's phasor, without background and corrected for the response."""
-    result = Phasors(
-        np.empty((len(NAMES), setup.pixels), np.float32), np.empty(setup.pixels, np.uint8), omega_per_ns
-    )
-    response = response_phasor(setup, omega_per_ns)
+    result = _empty(setup, omega_per_ns)
     gates_unknown = isinstance(setup.response, GateResponse) and setup.unknown
     tail = None if gates_unknown else plan_tail(setup, omega_per_ns, spread_ns(setup) + extra_margin_ns)
     if tail is None:
-        _from_fit(setup, response, result)
+        for pixels, strip in _with_shared_background(setup).strips():
+            result.outputs[:, pixels], result.status[pixels], _ = _from_fit(strip, omega_per_ns)
         return result
-    image = setup.image
+    image, response = setup.image, response_phasor(setup, omega_per_ns)
 
     def work(start: int, stop: int) -> None:
         memory = vector.scratch(vector.tile_rows(image.cube.delays))
@@ -52,13 +50,23 @@ def measure_phasors(setup: Setup, omega_per_ns: float, extra_margin_ns: float = 
     return result
 
 
-def _from_fit(setup: Setup, response: ResponsePhasor, result: Phasors) -> None:
+def _empty(setup: Setup, omega_per_ns: float) -> Phasors:
+    return Phasors(
+        np.empty((len(NAMES), setup.pixels), np.float32), np.empty(setup.pixels, np.uint8), omega_per_ns
+    )
+
+
+def _with_shared_background(setup: Setup) -> Setup:
+    if setup.data.kind == "gated" or setup.background is not None:
+        return setup
+    (level, share), sizes = shared_background(setup), setup.data.pixel_sizes
+    background = np.maximum(level + share * weighted_sum(setup, 1), 0).reshape(list(sizes.values()))
+    return setup.with_background(xr.DataArray(background, dims=list(sizes)))
+
+
+def _from_fit(setup: Setup, omega_per_ns: float) -> Phasors:
     """Take the phasor of a single-exponential fit over the whole period, plus that of its residuals."""
-    data, sizes, omega_per_ns = setup.data, setup.data.pixel_sizes, result.omega_per_ns
-    if data.kind == "tcspc" and setup.background is None:
-        level, share = shared_background(setup)
-        background = np.maximum(level + share * weighted_sum(setup, 1), 0).reshape(list(sizes.values()))
-        setup = setup.with_background(xr.DataArray(background, dims=list(sizes)))
+    data, result, response = setup.data, _empty(setup, omega_per_ns), response_phasor(setup, omega_per_ns)
     fit = fit_pixels(setup)
     delay_ns, scale = data.delay_ns[setup.used], setup.detector.background_scale[setup.used]
     extent_ns = _extents_ns(delay_ns, data.period_ns)
@@ -85,6 +93,7 @@ def _from_fit(setup: Setup, response: ResponsePhasor, result: Phasors) -> None:
     result.status[:] = np.where(
         in_window < (1 - MAX_EXTRAPOLATED_SHARE) * whole_ns, Status.EXTRAPOLATED, fit.status
     )
+    return result
 
 
 def _extents_ns(delay_ns: NDArray[np.float64], period_ns: float) -> NDArray[np.float64]:

@@ -26,7 +26,11 @@ class Tail(NamedTuple):
     """What the kernel needs to complete each decay."""
 
     weights: NDArray[np.float32]
-    """(used delay, 6): the weights of the sums AREA to BASE."""
+    """(used delay, 3): the weights of the sums AREA, COSINE and SINE."""
+    edges: NDArray[np.int64]
+    """Cuts the used delays into stretches."""
+    means: NDArray[np.float32]
+    """(stretch, 3): the weight of each one's AREA in the sums EARLY, LATE and BASE."""
     flat: NDArray[np.float32]
     """AREA, COSINE and SINE of a background of 1."""
     base: NDArray[np.float32]
@@ -60,12 +64,13 @@ def plan_tail(setup: Setup, omega_per_ns: float, margin_ns: float) -> Tail | Non
     if tail is None:
         return None
     weights = tail.weights / detector.background_scale[setup.used, None]
-    base = np.zeros(1, np.float32)
+    base, means = np.zeros(1, np.float32), tail.means.copy()
     if setup.background is not None:
         base = flatten_map(setup.background, data.pixel_sizes)
     elif not own_base:
-        base[0], weights[:, BASE] = shared_background(setup)
-    return tail._replace(weights=weights, base=base)
+        base[0], share = shared_background(setup)
+        means[:, BASE - EARLY] = share / step_ns
+    return tail._replace(weights=weights, means=means, base=base)
 
 
 def shared_background(setup: Setup) -> tuple[float, float]:
@@ -130,19 +135,29 @@ def _plan(
     elif not own_base:
         # The end of the tail says most about what follows it, if there are several lifetimes.
         tail = tail[tail.size // 3 :]
-    weights = np.zeros((count, 6))
     wave = extent_ns * np.exp(1j * omega_per_ns * delay_ns)
-    weights[:, :EARLY] = np.column_stack([extent_ns, wave.real, wave.imag])
-    flat, nothing = weights[:, :EARLY].sum(axis=0).astype(np.float32), np.zeros(1, np.float32)
+    weights = np.column_stack([extent_ns, wave.real, wave.imag]).astype(np.float32)
+    nothing = np.zeros((4, 1), np.float32)
+    whole = Tail(
+        weights,
+        np.array([0, count]),
+        np.zeros((1, 3), np.float32),
+        weights.sum(axis=0, dtype=float).astype(np.float32),
+        nothing[0],
+        nothing,
+        np.inf,
+    )
     if not has_gap and not own_base:
-        return Tail(weights.astype(np.float32), flat, nothing, np.zeros((4, 1), np.float32), np.inf)
+        return whole
     if tail.size < 4 or np.ptp(since_ns[tail]) < 0.05 * period_ns:
         return None
-    for column, members in ((EARLY, tail[: tail.size // 2]), (LATE, tail[tail.size // 2 :]), (BASE, base)):
-        weights[members, column] = 1 / max(members.size, 1)
+    means = np.zeros((count, 3))
+    for column, members in enumerate((tail[: tail.size // 2], tail[tail.size // 2 :], base)):
+        means[members, column] = 1 / max(extent_ns[members].sum(), 1e-30)
+    starts = np.flatnonzero(np.diff(means, axis=0, prepend=-1).any(axis=1))
 
     tau_ns = np.geomspace(np.ptp(since_ns[tail]) / 16, np.ptp(since_ns[tail]) * (2.5 if own_base else 5), 96)
-    early, late, left = weights[:, EARLY:].T @ np.exp(-since_ns[:, None] / tau_ns)
+    early, late, left = (means.T * extent_ns) @ np.exp(-since_ns[:, None] / tau_ns)
     ratio = (late - left) / (early - left)
     rate = np.array([[0], [1j * omega_per_ns]]) - 1 / tau_ns
     # The gap's missing samples, as a geometric series whose last term may be a fraction.
@@ -151,11 +166,10 @@ def _plan(
     values = np.stack([missing[0].real, missing[1].real, missing[1].imag, left]) / (early - left)
     # All four have a pole at ρ = 1, which no polynomial could follow.
     completion = np.polyfit(2 * ratio / ratio.max() - 1, (values * (1 - ratio)).T, _DEGREE).T
-    return Tail(
-        weights.astype(np.float32),
-        flat,
-        nothing,
-        np.ascontiguousarray(completion, np.float32),
-        float(ratio.max()),
-        1 / base.size if base.size else 0.0,
+    return whole._replace(
+        edges=np.append(starts, count),
+        means=means[starts].astype(np.float32),
+        completion=np.ascontiguousarray(completion, np.float32),
+        max_ratio=float(ratio.max()),
+        base_variance=1 / base.size if base.size else 0.0,
     )

@@ -23,6 +23,7 @@ from scenes import (
 
 import flimctl
 from flimctl import Status
+from flimctl.api import Setup, weighted_sum
 
 both = pytest.mark.parametrize("analysis", ["lsq", "phasor"])
 
@@ -49,6 +50,19 @@ def test_a_pixels_answer_depends_on_neither_layout_nor_neighbours(analysis, orde
     # The typical gate, which sets where a fit starts and which gates are the tail, is the part's own.
     assert rms(lifetime(part) - lifetime(wanted)) < (0.005 if analysis == "lsq" else 0.08)
     assert (part.photons == wanted.photons).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("dims", [("delay", "y", "x"), ("y", "x", "delay"), ("y", "delay", "x")])
+def test_every_count_of_a_large_image_is_read_as_it_is(dtype, dims):
+    sizes, is_signed = {"delay": 30, "y": 3, "x": 1100}, dtype[0] != "u"
+    highest = min(np.iinfo(dtype.replace("f", "i")).max, 100_000)
+    values = np.random.default_rng(0).integers(-highest * is_signed, highest, [sizes[dim] for dim in dims])
+    counts = xr.DataArray(values.astype(dtype), dims=dims, coords={"delay": G30})
+    data = flimctl.Decays(counts, period_ns=40.0, response=GATE, noise=flimctl.Analog(0, 1, 1))
+    assert (weighted_sum(Setup(data), 1) == counts.astype(int).sum("delay").values.ravel()).all()
+    last = Setup(data, window_ns=(G30[-1], 99))
+    assert (weighted_sum(last, 1) == counts.isel(delay=-1).values.ravel()).all()
 
 
 @both

@@ -109,3 +109,11 @@ def test_the_median_filter_calms_noise_and_keeps_edges_and_holes():
     assert filtered.g[5, 5] == np.median(raw.g[4:7, 4:7])
     assert (filtered.g.isnull() == raw.g.isnull()).all()
     assert raw.g.isnull().sum() == 1
+
+
+def test_a_large_image_with_unknown_gates_keeps_each_pixel_in_its_place():
+    tau_ns = uniform(0.5, 3, (70, 1000))
+    data = noisy(G30, skewed_gates((70, 1000)), tau_ns, 50_000, 1, shape=(70, 1000))
+    maps = flimctl.analyze(replace(data, response=None, kind="gated"), "phasor")
+    assert (maps.photons == data.counts.sum("delay")).all()
+    assert abs(maps.tau_phase - tau_ns).max(skipna=False) < 0.2
