@@ -21,14 +21,14 @@ CASES = {
 }
 
 
-def write_scan(path: Path, record_type: ptufile.PtuRecordType, frames: int) -> None:
+def write_scan(path: Path, record_type: ptufile.PtuRecordType, frames: int, dwell_s: float = 4e-6) -> None:
     """Write a scan with 16 photons a pixel in each frame, with their delays in random order."""
     rng = np.random.default_rng(0)
     counts = np.zeros((SIDE, SIDE, 1, BINS), np.uint8)
     counts[..., 0] = 16
     bin_s = PERIOD_NS / BINS * 1e-9
     shape = (frames, SIDE, SIDE, 1, BINS)
-    with ptufile.PtuWriter(path, shape, PERIOD_NS * 1e-9, bin_s, 4e-6, record_type=record_type) as writer:
+    with ptufile.PtuWriter(path, shape, PERIOD_NS * 1e-9, bin_s, dwell_s, record_type=record_type) as writer:
         for _ in range(frames):
             writer.write(counts[None])
     # The writer sorts each pixel's photons by delay, which no detector does.

@@ -9,7 +9,6 @@ from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
 from flimctl.errors import FlimctlError, InputError, validated
 from flimctl.fitting.dye import response_from_dye
-from flimctl.fitting.estimation import typical_response
 from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.fitting.projection import weighted_sum
@@ -20,7 +19,16 @@ from flimctl.fitting.sharing import SharedLifetimes, fit_shared
 from flimctl.fitting.species import Species
 from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
-from flimctl.model.devices import DeviceError, GatedCamera, PulsedLaser, Stage, Sweep
+from flimctl.model.devices import (
+    DeviceError,
+    GatedCamera,
+    PulsedLaser,
+    Raster,
+    Scanner,
+    Stage,
+    Sweep,
+    TcspcModule,
+)
 from flimctl.model.maps import flatten_map
 from flimctl.model.noise import Analog, Binomial, Poisson
 from flimctl.model.photons import Photons
@@ -34,12 +42,15 @@ if TYPE_CHECKING:
     from flimctl.hardware.camera import CameraBase
     from flimctl.hardware.instrument import Control, Instrument
     from flimctl.hardware.laser import LaserBase
-    from flimctl.hardware.stage import StageBase
+    from flimctl.hardware.scanner import ScannerBase
+    from flimctl.hardware.stage import FocusStageBase, StageBase
     from flimctl.hardware.status import Task
     from flimctl.hardware.stream import ZarrStream
+    from flimctl.hardware.tcspc import TcspcBase
     from flimctl.io.read import read
     from flimctl.io.reader import Reader, Recording, check_size
     from flimctl.io.t3.decoder import T3Histogram, T3Photons
+    from flimctl.io.t3.frames import read_frames
     from flimctl.io.t3.scan import RecordFormat, T3Scan
     from flimctl.profile import installed_profiles, load_profile
     from flimctl.store.catalog import open_store
@@ -48,22 +59,26 @@ if TYPE_CHECKING:
 _LAZY = {
     "CameraBase": "hardware.camera",
     "Control": "hardware.instrument",
+    "FocusStageBase": "hardware.stage",
     "Instrument": "hardware.instrument",
     "LaserBase": "hardware.laser",
     "Reader": "io.reader",
     "RecordFormat": "io.t3.scan",
     "Recording": "io.reader",
+    "ScannerBase": "hardware.scanner",
     "StageBase": "hardware.stage",
     "T3Histogram": "io.t3.decoder",
     "T3Photons": "io.t3.decoder",
     "T3Scan": "io.t3.scan",
     "Task": "hardware.status",
+    "TcspcBase": "hardware.tcspc",
     "ZarrStream": "hardware.stream",
     "check_size": "io.reader",
     "installed_profiles": "profile",
     "load_profile": "profile",
     "open_store": "store.catalog",
     "read": "io.read",
+    "read_frames": "io.t3.frames",
 }
 
 
@@ -84,6 +99,7 @@ __all__ = [
     "DeviceError",
     "Fit",
     "FlimctlError",
+    "FocusStageBase",
     "GateResponse",
     "GatedCamera",
     "GaussianResponse",
@@ -96,9 +112,12 @@ __all__ = [
     "PixelAnalysis",
     "Poisson",
     "PulsedLaser",
+    "Raster",
     "Reader",
     "RecordFormat",
     "Recording",
+    "Scanner",
+    "ScannerBase",
     "Setup",
     "SharedLifetimes",
     "Species",
@@ -110,6 +129,8 @@ __all__ = [
     "T3Photons",
     "T3Scan",
     "Task",
+    "TcspcBase",
+    "TcspcModule",
     "Variables",
     "ZarrStream",
     "as_maps",
@@ -129,10 +150,10 @@ __all__ = [
     "open_store",
     "open_tally",
     "read",
+    "read_frames",
     "read_photons",
     "refine_response",
     "response_from_dye",
-    "typical_response",
     "validated",
     "variance",
     "vector",

@@ -85,7 +85,7 @@ class Session:
     def record(self, name: str, document: Any) -> None:
         """Store a document and tell the analyses. Subscribe this to a RunEngine of your own."""
         self._check_open()
-        # An event's sweep is already on disk, so workers can start while it is catalogued.
+        # An event's data is already on disk, so workers can start while it is catalogued.
         takers = (self._analyses, self._recorder) if name == "event" else (self._recorder, self._analyses)
         for take in takers:
             take(name, document)
@@ -100,7 +100,7 @@ class Session:
         wait: bool = False,
         **settings: object,
     ) -> None:
-        """Apply an analysis to every run from now on, sweep by sweep, in a process of its own.
+        """Apply an analysis to every run from now on, image by image, in a process of its own.
 
         Parameters
         ----------
@@ -109,7 +109,8 @@ class Session:
         label
             The name that `results` knows it by; by default the analysis's own.
         on_maps
-            Called in a thread as ``on_maps(uid, index, maps)`` once each sweep's maps are on disk.
+            Called in a thread as ``on_maps(uid, index, maps)`` once each image's maps are on disk,
+            and before that as the frames of a scan come in.
         wait
             Return only when the process has warmed up, so that the first maps are as prompt as the rest.
         **settings

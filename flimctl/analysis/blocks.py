@@ -12,14 +12,14 @@ from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
 from flimctl.store.layout import Layout, squeezed
 from flimctl.store.maps import open_maps, write_block
-from flimctl.store.sweeps import Sweeps
+from flimctl.store.source import Source
 
 
 @dataclass(frozen=True)
 class Block:
-    """Sweeps that are analysed together: one, unless the analysis wants a dimension whole."""
+    """Sweeps or scans that are analysed together: one, unless the analysis wants a dimension whole."""
 
-    sweeps: Sweeps
+    source: Source
     index: int
     rows: range
     sizes: dict[str, int]
@@ -49,7 +49,7 @@ class Blocks:
         step = self._layout.stride(self._looped[0 if rows >= self._layout.stride(self._looped[0]) else -1])
         return rows // step * step
 
-    def block(self, sweeps: Sweeps, index: int, rows: int) -> Block:
+    def block(self, source: Source, index: int, rows: int) -> Block:
         """Return one of the blocks of the first `rows` sweeps."""
         looped = self._looped_sizes(rows)
         sizes = {dim: size for dim, size in self._layout.sizes(rows).items() if dim not in looped}
@@ -58,7 +58,9 @@ class Blocks:
         place = dict(zip(looped, np.unravel_index(index, tuple(looped.values())), strict=True))
         fixed = [name for name, coord in coords.coords.items() if not set(coord.dims) & set(looped)]
         taken = range(min(index * length, rows), min((index + 1) * length, rows))
-        return Block(sweeps, index, taken, sizes, coords.isel(place), coords.drop_vars(fixed).isel(place))
+        return Block(
+            source.only(taken), index, taken, sizes, coords.isel(place), coords.drop_vars(fixed).isel(place)
+        )
 
     def assemble(self, folder: Path, rows: int) -> xr.Dataset:
         """Return the stored maps of the first `rows` sweeps, lazily."""
@@ -87,7 +89,7 @@ class Analyst:
     def __call__(self, request: tuple[Block, Path]) -> str | None:
         """Analyse a block into a result's folder, and return the analysis's warning."""
         block, folder = request
-        maps = apply(self._analysis, block.sweeps.load(block.rows, block.sizes, block.coords))
+        maps = apply(self._analysis, block.source.load(block.rows, block.sizes, block.coords))
         warning: str | None = maps.attrs.pop("warning", None)
         write_block(folder, block.index, maps.drop_vars(list(block.looped.coords), errors="ignore"))
         return warning

@@ -1,15 +1,17 @@
 """One analysis with its worker, following runs at its own pace."""
 
 import logging
+import shutil
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import cloudpickle
 import xarray as xr
 
 from flimctl.analysis.base import Analysis
-from flimctl.analysis.blocks import Analyst, Blocks
+from flimctl.analysis.blocks import Analyst, Block, Blocks
 from flimctl.analysis.discovery import identity
 from flimctl.analysis.provenance import settings_json
 from flimctl.analysis.worker import Worker
@@ -18,7 +20,7 @@ from flimctl.store.catalog import Store
 from flimctl.store.layout import Layout
 from flimctl.store.maps import load_block
 from flimctl.store.results import Draft
-from flimctl.store.sweeps import Sweeps
+from flimctl.store.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +33,16 @@ _MAX_WARNINGS = 5
 
 @dataclass(eq=False)
 class Job:
-    """One run in one lane. The backlog is only a count: the sweeps wait in the store."""
+    """One run in one lane. The backlog is only a count: the images wait in the store."""
 
-    sweeps: Sweeps
+    source: Source
     layout: Layout
     blocks: Blocks
     rows: int = 0
+    """Images that will not change any more."""
+    events: int = 0
+    growing: bool = False
+    """Whether a scan in progress follows those images."""
     ended: bool = False
     done: int = 0
     """Blocks that have been analysed."""
@@ -44,11 +50,27 @@ class Job:
     draft: Draft | None = None
     warnings: dict[str, None] = field(default_factory=dict)
     error: Exception | None = None
+    previewed: int = 0
+    """The number of events that the latest preview saw."""
+    preview: xr.Dataset | None = None
+    """The maps of the first scan while it grows."""
 
     @property
     def ready(self) -> int:
-        """Blocks whose sweeps are all on disk."""
+        """Blocks whose images are all on disk."""
         return self.blocks.ready(self.rows, ended=self.ended)
+
+    @property
+    def behind(self) -> bool:
+        """Whether there is a block to analyse, or a scan that has grown since its last preview."""
+        if self.done < self.ready:
+            return True
+        scan_ends_block = self.blocks.ready(self.rows + 1, ended=False) > self.ready
+        return self.growing and scan_ends_block and self.previewed < self.events
+
+    def end(self) -> None:
+        """Take the run as it is: a scan that was cut short is analysed too."""
+        self.rows, self.growing, self.ended = self.rows + self.growing, False, True
 
 
 def recipe(analysis: Analysis) -> str:
@@ -90,14 +112,16 @@ class Lane:
         self._thread = threading.Thread(target=self._run, name=f"Analysis {self._name}", daemon=True)
         self._thread.start()
 
-    def offer(self, sweeps: Sweeps, layout: Layout, *, ended: bool) -> None:
+    def offer(self, source: Source, layout: Layout, *, ended: bool) -> None:
         """Note how far a run has got. This never waits for the analysis."""
         with self._changed:
-            if sweeps.uid not in self._jobs:
-                self._jobs[sweeps.uid] = Job(sweeps, layout, Blocks(layout, self.analysis.whole_dims))
-                self._pending.append(self._jobs[sweeps.uid])
-            job = self._jobs[sweeps.uid]
-            job.rows, job.ended = layout.rows, ended
+            if source.uid not in self._jobs:
+                self._jobs[source.uid] = Job(source, layout, Blocks(layout, self.analysis.whole_dims))
+                self._pending.append(self._jobs[source.uid])
+            job = self._jobs[source.uid]
+            job.rows, job.growing, job.events = layout.rows - layout.growing, layout.growing, layout.events
+            if ended:
+                job.end()
             self._changed.notify_all()
 
     def wait_until_started(self) -> None:
@@ -112,9 +136,11 @@ class Lane:
         with self._changed:
             if (job := self._jobs.get(uid)) is None:
                 return None
-            self._changed.wait_for(lambda: job.finished if job.ended else job.error or job.done >= job.ready)
+            self._changed.wait_for(lambda: job.finished if job.ended else job.error or not job.behind)
             if job.error:
                 raise job.error
+            if job.preview is not None and not job.done:
+                return job.preview
             if job.draft is None or not job.done:
                 raise InputError(f"{self._name!r} has no maps of run {uid[:8]} yet. Let the run finish.")
             maps = job.blocks.assemble(job.draft.folder, job.blocks.complete_rows(job.rows, ended=job.ended))
@@ -125,7 +151,7 @@ class Lane:
         with self._changed:
             self._closing = True
             for job in self._pending:
-                job.ended = True
+                job.end()
             self._changed.notify_all()
         self._thread.join()
 
@@ -149,17 +175,22 @@ class Lane:
             self._changed.notify_all()
         while job := self._next():
             try:
-                if job.done < job.ready:
-                    self._analyse(job)
-                else:
-                    self._publish(job)
+                with self._changed:
+                    step = (
+                        self._analyse
+                        if job.done < job.ready
+                        else self._publish
+                        if job.ended
+                        else self._preview
+                    )
+                step(job)
             except Exception as error:
                 self._fail(job, error)
         self._drop_worker()
 
     def _next(self) -> Job | None:
         def due() -> Job | None:
-            return next((job for job in self._pending if job.ended or job.done < job.ready), None)
+            return next((job for job in self._pending if job.ended or job.behind), None)
 
         with self._changed:
             self._changed.wait_for(lambda: due() or self._closing)
@@ -186,29 +217,59 @@ class Lane:
         if worker:
             worker.close()
 
-    def _analyse(self, job: Job) -> None:
+    def _maps(self, job: Job, rows: int, folder: Path, index: int) -> tuple[Block, str | None]:
+        """Analyse the next block of `rows` images into a row of `folder`. Return it, and any warning."""
         worker = self._ready_worker()
-        job.draft = job.draft or Draft(self._store)
-        block = job.blocks.block(job.sweeps, job.done, job.rows)
-        request = cloudpickle.dumps((block, job.draft.folder))
-        warning = worker.call(request, self._timeout_s * max(len(block.rows), 1))
+        block = job.blocks.block(job.source, job.done, rows)
+        request = cloudpickle.dumps((replace(block, index=index), folder))
+        return block, worker.call(request, self._timeout_s * max(len(block.rows), 1))
+
+    def _show(self, job: Job, maps: Callable[[], xr.Dataset]) -> None:
         if self._on_maps:
             try:
-                maps = load_block(job.draft.folder, block.index)
-                self._on_maps(job.sweeps.uid, block.index, maps.assign_coords(block.looped.coords))
+                self._on_maps(job.source.uid, job.done, maps())
             except Exception:
                 logger.exception("on_maps of %r failed.", self._name)
+
+    def _preview(self, job: Job) -> None:
+        """Show a scan in progress. Frames that came during the last preview are taken together."""
+        with self._changed:
+            events, rows = job.events, job.rows + job.growing
+        job.draft = job.draft or Draft(self._store)
+        # Not among the result's rows: the first frames may give other maps than all of them, or none.
+        folder = job.draft.folder / "preview"
+        try:
+            block, _ = self._maps(job, rows, folder, 0)
+            maps = load_block(folder, 0).assign_coords(block.looped.coords)
+        except Exception as error:
+            # If the complete scan fails too, that error is reported.
+            logger.info("%r has no maps of the frames so far: %r", self._name, error)
+        else:
+            job.preview = None if job.done else maps.drop_vars(["time", "position"], errors="ignore")
+            self._show(job, lambda: maps)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        with self._changed:
+            job.previewed = events
+            self._changed.notify_all()
+
+    def _analyse(self, job: Job) -> None:
+        job.draft = job.draft or Draft(self._store)
+        folder = job.draft.folder
+        block, warning = self._maps(job, job.rows, folder, job.done)
+        self._show(job, lambda: load_block(folder, block.index).assign_coords(block.looped.coords))
         with self._changed:
             if warning and len(job.warnings) < _MAX_WARNINGS:
                 job.warnings[warning] = None
-            job.done += 1
+            job.done, job.preview = job.done + 1, None
             self._changed.notify_all()
 
     def _publish(self, job: Job) -> None:
         assert job.draft
         link = {
-            "derived_from": job.sweeps.uid,
-            "sweeps": job.rows,
+            "derived_from": job.source.uid,
+            "images": job.rows,
+            "events": job.events,
             "label": self._label,
             "recipe": recipe(self.analysis),
             "whole_dims": list(self.analysis.whole_dims),
@@ -225,7 +286,7 @@ class Lane:
                 )
 
     def _fail(self, job: Job, error: Exception) -> None:
-        where = f"The analysis {self._name!r} failed on run {job.sweeps.uid[:8]}."
+        where = f"The analysis {self._name!r} failed on run {job.source.uid[:8]}."
         if type(error) is AnalysisError:
             error.args = (f"{where} {error}",)
         elif not isinstance(error, FlimctlError):
@@ -242,6 +303,6 @@ class Lane:
 
     def _retire(self, job: Job) -> None:
         with self._changed:
-            job.finished = True
+            job.finished, job.preview = True, None
             self._pending.remove(job)
             self._changed.notify_all()

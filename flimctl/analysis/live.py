@@ -12,12 +12,11 @@ from flimctl.analysis.blocks import Blocks
 from flimctl.analysis.discovery import AnalysisLike, configure, identity, installed_analyses
 from flimctl.analysis.lane import Lane, OnMaps, recipe
 from flimctl.errors import InputError, suggest
-from flimctl.store.arrays import path_of
 from flimctl.store.catalog import Store
 from flimctl.store.layout import Layout
-from flimctl.store.reading import locate
+from flimctl.store.reading import locate, source_in
 from flimctl.store.results import find_result
-from flimctl.store.sweeps import Sweeps, camera_in
+from flimctl.store.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +78,7 @@ class Analyses:
         if found is None:
             return None
         _, layout = locate(run)
-        if found["sweeps"] != layout.rows:
+        if found["events"] != layout.events:
             return None
         maps = Blocks(layout, found["whole_dims"]).assemble(
             self._store.folder.results / found["uid"], layout.rows
@@ -87,11 +86,11 @@ class Analyses:
         return maps.assign_attrs(warning=found["warning"]) if found["warning"] else maps
 
     def _computed(self, run: Any, analysis: Analysis, label: str | None) -> xr.Dataset:
-        sweeps, layout = locate(run)
+        source, layout = locate(run)
         lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label)
-        lane.offer(sweeps, layout, ended=True)
+        lane.offer(source, layout, ended=True)
         _finish(lane)
-        maps = lane.wait(sweeps.uid)
+        maps = lane.wait(source.uid)
         assert maps is not None
         return maps
 
@@ -114,14 +113,14 @@ def _finish(lane: Lane) -> None:
 
 
 class _Follower(DocumentRouter):
-    """Learns from one run's documents where its sweeps are, and offers them to the lanes."""
+    """Learns from one run's documents where its images are, and offers them to the lanes."""
 
     def __init__(self, lanes: Mapping[str, Lane]) -> None:
         super().__init__()
         self._lanes = lanes
         self._descriptors: dict[str, Any] = {}
         self._uris: dict[str, str] = {}
-        self._sweeps: Sweeps | None = None
+        self._source: Source | None = None
 
     def start(self, doc: Any) -> None:
         self._uid = doc["uid"]
@@ -135,17 +134,16 @@ class _Follower(DocumentRouter):
         self._uris[doc["data_key"]] = doc["uri"]
 
     def event(self, doc: Any) -> Any:
-        descriptor = self._descriptors.get(doc["descriptor"])
-        if descriptor and (camera := camera_in(descriptor)):
-            path = path_of(self._uris[f"{camera}_counts"])
-            self._sweeps = self._sweeps or Sweeps.of(self._uid, descriptor, camera, path)
-            self._layout.add(doc["data"][f"{camera}_started"], doc["data"])
-            self._offer(ended=False)
+        if descriptor := self._descriptors.get(doc["descriptor"]):
+            self._source = self._source or source_in(self._uid, descriptor, self._uris.__getitem__)
+            if self._source:
+                self._source.add(doc["data"], self._layout)
+                self._offer(ended=False)
 
     def stop(self, doc: Any) -> None:
         self._offer(ended=True)
 
     def _offer(self, *, ended: bool) -> None:
-        if self._sweeps:
+        if self._source:
             for lane in list(self._lanes.values()):
-                lane.offer(self._sweeps, self._layout, ended=ended)
+                lane.offer(self._source, self._layout, ended=ended)

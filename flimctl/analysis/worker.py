@@ -1,4 +1,4 @@
-"""A process that analyses stored sweeps, so that a plugin can crash or hang without harm.
+"""A process that analyses stored images, so that a plugin can crash or hang without harm.
 
 It is a fresh interpreter that never imports the user's script: classes reach it by cloudpickle. Unlike
 the workers of a process pool, it ends when its parent is killed and leaves no helper process behind.
@@ -17,6 +17,7 @@ import traceback
 from typing import Any, BinaryIO
 
 import cloudpickle
+from tqdm.auto import tqdm
 
 from flimctl.errors import AnalysisError
 
@@ -102,6 +103,8 @@ def _serve() -> None:
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # The default lock of a progress bar starts a helper process, which complains when this one is killed.
+    tqdm.set_lock(threading.RLock())
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     held: Any = None

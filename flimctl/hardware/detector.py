@@ -56,19 +56,19 @@ class Detector(Instrument):
         """Return all that is needed to interpret the data. `flimctl.store` reads it back."""
         raise NotImplementedError
 
-    def _recorded(self) -> dict[str, Any]:
+    def _named_configuration(self) -> dict[str, Any]:
         values = self._configuration()
         return {f"{self.name}_{key}": value for key, value in values.items() if value is not None}
 
     def read_configuration(self) -> Any:
         now = time.time()
-        own = {key: {"value": value, "timestamp": now} for key, value in self._recorded().items()}
+        own = {key: {"value": value, "timestamp": now} for key, value in self._named_configuration().items()}
         return super().read_configuration() | own
 
     def describe_configuration(self) -> Any:
         own = {
             key: {"source": self.name, "dtype": data_type(value), "shape": list(np.shape(value))}
-            for key, value in self._recorded().items()
+            for key, value in self._named_configuration().items()
         }
         return super().describe_configuration() | own
 

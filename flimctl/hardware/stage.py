@@ -4,13 +4,20 @@ import threading
 from typing import Annotated, Any
 
 from ophyd import Component
-from pydantic import PositiveFloat, Strict, field_validator
+from pydantic import AfterValidator, PositiveFloat, Strict
 
 from flimctl.errors import InputError
 from flimctl.hardware.instrument import Control, Instrument
 from flimctl.hardware.status import Task
 
-type Limits = Annotated[tuple[float, float], Strict(False)]
+
+def _rising(limits: tuple[float, float]) -> tuple[float, float]:
+    if limits[0] >= limits[1]:
+        raise ValueError("Give the lower limit first")
+    return limits
+
+
+type Limits = Annotated[tuple[float, float], Strict(False), AfterValidator(_rising)]
 
 
 class Axis(Control):
@@ -77,18 +84,11 @@ class StageBase(Instrument):
         y_limits_um: Limits = (-37_500.0, 37_500.0)
         speed_um_per_s: PositiveFloat = 10_000.0
 
-        @field_validator("x_limits_um", "y_limits_um")
-        @classmethod
-        def _rising(cls, limits: Limits) -> Limits:
-            if limits[0] >= limits[1]:
-                raise ValueError("Give the lower limit first")
-            return limits
-
     x = Component(Axis, kind="hinted")
     y = Component(Axis, kind="hinted")
 
     def move(self, axis: str, target_um: float, cancelled: threading.Event) -> None:
-        """Move ``"x"`` or ``"y"`` and return on arrival, or halt and return once `cancelled` is set."""
+        """Move an axis such as ``"x"`` and return on arrival, or halt and return once `cancelled` is set."""
         raise NotImplementedError
 
     def position_um(self, axis: str) -> float:
@@ -98,3 +98,16 @@ class StageBase(Instrument):
     def stop(self, *, success: bool = False) -> None:
         self.x.stop()
         self.y.stop()
+
+
+class FocusStageBase(StageBase):
+    """A stage that also focuses, along ``"z"``."""
+
+    class Settings(StageBase.Settings):
+        z_limits_um: Limits = (-100.0, 100.0)
+
+    z = Component(Axis, kind="hinted")
+
+    def stop(self, *, success: bool = False) -> None:
+        super().stop()
+        self.z.stop()

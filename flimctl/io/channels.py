@@ -1,12 +1,12 @@
 """Choosing channels, and matching those of a measured response to the data's."""
 
-from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
 from flimctl.errors import InputError
 from flimctl.model.decays import Decays
+from flimctl.model.delay import Kind
 from flimctl.model.photons import Photons
 from flimctl.model.response import MeasuredResponse
 
@@ -28,16 +28,17 @@ def one_channel(data: Decays | Photons, label: int | str) -> Decays | Photons:
     if len(labels) == 1:
         return data
     index = names.index(str(label))
-    if isinstance(data, Decays):
-        return data.isel(channel=index)
-    events = data.events.isel(photon=data.events["channel"].values == index).drop_vars("channel")
-    coords = {dim: coord for dim, coord in data.coords.items() if dim != "channel"}
-    return replace(data, events=events.assign_coords(channel=labels[index]), coords=coords)
+    return data.isel(channel=index)
 
 
 def response_for(data: Decays | Photons, counts: xr.DataArray, source: str) -> MeasuredResponse:
-    """Return recorded counts as the response of `data`. A camera keeps one for each pixel."""
-    wanted, recorded = _labels(data), _labels(counts)
+    """Return recorded counts as the response of `data`."""
+    return MeasuredResponse(response_counts(counts, _labels(data), data.kind, source))
+
+
+def response_counts(counts: xr.DataArray, wanted: list[Any], kind: Kind | None, source: str) -> xr.DataArray:
+    """Return the response of the `wanted` channels. A camera keeps one for each pixel."""
+    recorded = _labels(counts)
     if len(recorded) > 1:
         if not wanted or not set(wanted) <= set(recorded):
             raise InputError(
@@ -46,7 +47,7 @@ def response_for(data: Decays | Photons, counts: xr.DataArray, source: str) -> M
             )
         indices = [recorded.index(label) for label in wanted]
         counts = counts.isel(channel=indices if len(wanted) > 1 else indices[0])
-    kept = {"channel", "delay"} | ({"y", "x"} if data.kind == "gated" else set())
+    kept = {"channel", "delay"} | ({"y", "x"} if kind == "gated" else set())
     if summed := [dim for dim in counts.dims if dim not in kept]:
         counts = counts.sum(summed, dtype="f8" if counts.dtype.kind == "f" else "i8", skipna=False)
-    return MeasuredResponse(counts.compute().reset_coords(drop=True).drop_attrs())
+    return counts.compute().reset_coords(drop=True).drop_attrs()

@@ -65,7 +65,7 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
     elif own:
         data = _read_file(Path(source), _settings(own, metadata, own_keys), given)
     elif photons:
-        raise InputError("This source holds histograms, not single photons. Leave out photons=True.")
+        data = replace(_photons(source), **given)
     else:
         data = replace(_decays(source), **given)
     if common.channel is not None:
@@ -121,6 +121,16 @@ def _decays(source: Any) -> Decays:
     from flimctl.store.reading import read_run
 
     return read_run(source)
+
+
+def _photons(source: Any) -> Photons:
+    if isinstance(source, Photons):
+        return source
+    if not hasattr(source, "metadata"):
+        raise InputError("This source holds histograms, not single photons. Leave out photons=True.")
+    from flimctl.store.reading import read_run_photons
+
+    return read_run_photons(source)
 
 
 def _measured_response(data: Decays | Photons, source: Any, reader: Reader | None) -> Response:

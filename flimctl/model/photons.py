@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -15,6 +16,8 @@ from flimctl.model.delay import Kind
 from flimctl.model.maps import Map
 from flimctl.model.noise import Noise, Poisson
 from flimctl.model.response import Response
+
+_METADATA = [item.name for item in fields(Decays) if item.name != "counts"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,8 +61,33 @@ class Photons:
                 )
             if index.size and not 0 <= index.values.min() <= index.values.max() < size:
                 raise InputError(f"events[{dim!r}] must hold indices from 0 to {size - 1}.")
-        # The metadata must suit the histogram, and this stand-in for it takes no memory.
-        self._decays(np.broadcast_to(np.uint8(0), tuple(self.sizes.values())))
+        self._stand_in()
+
+    @classmethod
+    def like(cls, histogram: Decays, events: xr.Dataset) -> Self:
+        """Return `events` with the dimensions and metadata of their histogram, whose counts are unused."""
+        counts = histogram.counts
+        labels = {name: coord.variable for name, coord in counts.coords.items() if coord.ndim == 0}
+        return cls(
+            events.assign_coords(labels),
+            coords={str(dim): counts[dim].values for dim in counts.dims},
+            **{name: getattr(histogram, name) for name in _METADATA},
+        )
+
+    def isel(self, **indices: int) -> Self:
+        """Return the photons at one index of each named dimension, such as ``isel(time=0, channel=1)``."""
+        if "delay" in indices or not all(isinstance(index, Integral) for index in indices.values()):
+            raise InputError(
+                f"Photons.isel takes one whole number for any dimension but delay, not {indices}."
+            )
+        histogram, kept = self._stand_in().isel(indices), np.ones(len(self), bool)
+        for dim, index in indices.items():
+            kept &= self.events[dim].values == index % self.sizes[dim]
+        return self.like(histogram, self.events.isel(photon=kept).drop_vars(list(indices)))
+
+    def _stand_in(self) -> Decays:
+        """Return a histogram that checks and carries the metadata, and takes no memory."""
+        return self._decays(np.broadcast_to(np.uint8(0), tuple(self.sizes.values())))
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -91,5 +119,4 @@ class Photons:
         coords = {dim: coord for dim, coord in self.coords.items() if dim not in ("y", "x")}
         labels = {name: coord for name, coord in self.events.coords.items() if coord.ndim == 0}
         array = xr.DataArray(counts, coords | labels, list(self.coords), attrs=self.events.attrs)
-        names = [item.name for item in fields(Decays) if item.name != "counts"]
-        return Decays(array, **{name: getattr(self, name) for name in names})
+        return Decays(array, **{name: getattr(self, name) for name in _METADATA})

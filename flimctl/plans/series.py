@@ -45,6 +45,11 @@ class Series(BaseModel):
         """Whether nothing waits or moves between one acquisition and the next."""
         return not self.interval_s and len(self.channels or ()) <= 1
 
+    @property
+    def labels(self) -> dict[str, list[Any]]:
+        """The labels of each dimension within one time point, slowest first."""
+        return {"channel": self.channels} if self.channels else {}
+
     def presets(self, laser: PulsedLaser) -> list[Channel]:
         """Return the preset of each channel, checked against the devices' limits."""
         names = self.channels or []
@@ -59,20 +64,17 @@ class Series(BaseModel):
 
     def metadata(self, plan_name: str, detectors: Sequence[Any]) -> dict[str, Any]:
         """Return the start document's entries. The user's come first, but cannot misdescribe the data."""
-        channels = self.channels or []
         return {
             "plan_name": plan_name,
             "plan_args": self.model_dump(mode="json", exclude={"md"}, exclude_none=True),
             "detectors": [detector.name for detector in detectors],
-            "num_points": self.repeats * max(len(channels), 1),
+            "num_points": self.repeats * math.prod(map(len, self.labels.values())),
             **(self.md or {}),
-            "flimctl_layout": {"dims": ["time", "channel"], "labels": {"channel": channels}}
-            if channels
-            else {"dims": ["time"], "labels": {}},
+            "flimctl_layout": {"dims": ["time", *self.labels], "labels": self.labels},
         }
 
     def run(self, presets: Sequence[Channel], acquire: Callable[[], MsgGenerator[Any]]) -> MsgGenerator[None]:
-        """Call `acquire` for each repeat and channel, then put back what the channels changed."""
+        """Call `acquire` for each repeat and preset, then put back what the presets changed."""
         before: dict[Any, Any] = {signal: signal.get() for preset in presets for signal, _ in preset}
 
         def series() -> MsgGenerator[None]:
@@ -93,18 +95,20 @@ class Series(BaseModel):
         yield from bpp.finalize_wrapper(series(), _move(before))
 
 
-def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[None]:
-    """Trigger `detector` and emit one event: exactly one, wherever a pause falls."""
+def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[Any]:
+    """Trigger `detector` and emit one event: exactly one, wherever a pause falls. Return its reading."""
     yield from bps.trigger(detector, wait=True)
 
-    def emit() -> MsgGenerator[None]:
+    def emit() -> MsgGenerator[Any]:
         yield from bps.create()
-        for device in (detector, *others):
+        reading = yield from bps.read(detector)
+        for device in others:
             yield from bps.read(device)
         yield from bps.save()
+        return reading
 
     # A pause just after the event would otherwise replay it.
-    yield from bpp.rewindable_wrapper(emit(), False)
+    return (yield from bpp.rewindable_wrapper(emit(), False))
 
 
 def _from_numpy(value: object) -> object:

@@ -9,10 +9,17 @@ import xarray as xr
 
 
 class Layout:
-    """The dimensions of a run, which grow as events are added.
+    """The dimensions of a run, which grow as events are added. A row is one image: a sweep or a scan.
 
     A plan states them in its start document as ``flimctl_layout``: their names, slowest first, and labels
-    for all but the first. In any other plan the events are positions if it moves motors, else times.
+    for all but the first. In any other plan the rows are positions if it moves motors, else times.
+
+    Attributes
+    ----------
+    events
+        The number of events so far. A scan may have several.
+    growing
+        Whether the last row is a scan that is not complete.
     """
 
     def __init__(self, start: Mapping[str, Any]) -> None:
@@ -25,36 +32,45 @@ class Layout:
         self._motors = tuple(start.get("motors", ()))
         self._times_s: list[float] = []
         self._positions: dict[str, list[float]] = {}
+        self.events = 0
+        self.growing = False
 
     @property
     def rows(self) -> int:
-        """The number of events so far."""
+        """The number of images so far."""
         return len(self._times_s)
 
-    def add(self, started: float, data: Mapping[str, Any]) -> None:
-        """Note an event: when its exposure began, and its readings."""
+    def add(
+        self, started: float, data: Mapping[str, Any], *, continues: bool = False, finishes: bool = True
+    ) -> None:
+        """Note an event: when its exposure began, its readings, and how it stands to its row."""
+        self.events, self.growing = self.events + 1, not finishes
+        if continues:
+            return
         for motor in self._motors:
             if motor in data:
                 self._positions.setdefault(motor, []).append(data[motor])
         self._times_s.append(started - self._start_time)
 
     def stride(self, dim: str) -> int:
-        """Return the number of events in one step along `dim`."""
+        """Return the number of rows in one step along `dim`."""
         return math.prod(len(self._labels[inner]) for inner in self.dims[self.dims.index(dim) + 1 :])
 
     def sizes(self, rows: int) -> dict[str, int]:
-        """Return the smallest sizes that hold the first `rows` events."""
+        """Return the smallest sizes that hold the first `rows` images."""
         reached = {dim: -(-rows // self.stride(dim)) for dim in self.dims}
         return reached | {dim: min(reached[dim], len(self._labels[dim])) for dim in self.dims[1:]}
 
     def coords(self, rows: int) -> xr.Dataset:
-        """Return the coordinates of the first `rows` events. `time` counts from the start of the run."""
+        """Return the coordinates of the first `rows` images. `time` counts from the start of the run."""
         sizes = self.sizes(rows)
 
         def along(dim: str, values: list[float]) -> Any:
             return np.array(values[: sizes[dim] * self.stride(dim) : self.stride(dim)])
 
         coords: dict[str, Any] = {dim: labels[: sizes[dim]] for dim, labels in self._labels.items()}
+        if "z" in sizes:
+            coords["z"] = ("z", coords["z"], {"units": "µm"})
         if "time" in sizes:
             coords["time"] = ("time", along("time", self._times_s), {"units": "s"})
         if "position" in sizes:

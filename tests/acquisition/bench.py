@@ -1,13 +1,16 @@
 """What the acquisition tests share: a small, fast instrument, scripts in other processes, and plugins."""
 
+import itertools
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 
 import xarray as xr
+from bluesky.utils import Msg
 
 import flimctl
 from flimctl.api import Analysis
@@ -16,11 +19,11 @@ from flimctl.plans import gate_sweep
 SMALL = {"camera": {"shape": (12, 16), "real_time": False, "seed": 1}}
 REAL_TIME = {"camera": {"shape": (12, 16), "seed": 1}}
 
-PRELUDE = f"""
+PRELUDE = """
 import os, sys, time, flimctl
-from flimctl.plans import gate_sweep
-s = flimctl.Session("sim-widefield", store=sys.argv[1], overrides={SMALL!r})
-camera, laser = s.devices["camera"], s.devices["laser"]
+from flimctl.plans import gate_sweep, raster_scan
+s = flimctl.Session({profile!r}, store=sys.argv[1], overrides={overrides!r})
+camera, laser = s.devices.get("camera"), s.devices["laser"]
 """
 
 
@@ -33,11 +36,30 @@ def sweep(session, **arguments):
     return uid
 
 
-def start_script(store, body):
+def start_script(store, body, profile="sim-widefield", overrides=SMALL):
     """Run `body` as a script with no __main__ guard, in which `s` is a Session on `store`."""
     script = Path(store).with_name("script.py")
-    script.write_text(PRELUDE + textwrap.dedent(body), encoding="utf-8")
+    script.write_text(
+        PRELUDE.format(profile=profile, overrides=overrides) + textwrap.dedent(body), encoding="utf-8"
+    )
     return subprocess.Popen([sys.executable, "-u", script, store], stdout=subprocess.PIPE, text=True)
+
+
+def in_thread(action):
+    return lambda: threading.Thread(target=action).start()
+
+
+def paused_before(plan, place):
+    """Insert a pause before one message of `plan`."""
+    reply = None
+    for number in itertools.count():
+        try:
+            message = plan.send(reply)
+        except StopIteration:
+            return
+        if number == place:
+            yield Msg("pause")
+        reply = yield message
 
 
 def wait_until(condition):

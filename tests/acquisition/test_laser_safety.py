@@ -1,10 +1,8 @@
-import threading
-
 import bluesky.plan_stubs as bps
 import bluesky.plans as bp
 import numpy as np
 import pytest
-from bench import REAL_TIME, SMALL, small_session, sweep, wait_until
+from bench import REAL_TIME, SMALL, in_thread, paused_before, small_session, sweep, wait_until
 from bluesky.suspenders import SuspendBoolHigh
 from bluesky.utils import FailedStatus, Msg, RunEngineInterrupted
 from ophyd import Signal
@@ -31,10 +29,6 @@ def during_first_exposure(monkeypatch, camera, action):
         return expose(sweep, cancelled)
 
     monkeypatch.setattr(camera, "expose", interrupted)
-
-
-def in_thread(action):
-    return lambda: threading.Thread(target=action).start()
 
 
 def by_signal(camera, laser):
@@ -99,14 +93,6 @@ def test_a_suspender_darkens_and_the_sweep_is_retaken(devices, engine, monkeypat
     assert lit_while_open == [False]
     assert [event["seq_num"] for event in events(engine)] == [1, 2]
     assert not laser.emission.get()
-
-
-def paused_before(plan, place):
-    """Insert a pause before one message of `plan`."""
-    for number, message in enumerate(plan):
-        if number == place:
-            yield Msg("pause")
-        yield message
 
 
 @pytest.mark.parametrize("channels", [None, ["green", "red"]])

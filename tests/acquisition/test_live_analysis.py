@@ -223,4 +223,4 @@ def test_a_script_with_no_main_guard_and_no_close_runs_once_and_keeps_its_result
         assert script.communicate(timeout=120)[0] == "(12, 16) 1\n"
     assert script.returncode == 0
     with flimctl.open_store(tmp_path / "runs") as db:
-        assert [result.start["sweeps"] for result in db.results.values()] == [1, 3]
+        assert [result.start["images"] for result in db.results.values()] == [1, 3]

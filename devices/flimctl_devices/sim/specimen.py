@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Stain = Literal["green", "red"]
+type Dye = Literal["quenched", "free", "nuclear"]
 type Image = NDArray[Any]
 
 _SPACING_UM = 37.0
@@ -17,6 +18,10 @@ _MEDIUM = (0.012, 3.0)
 _STAINS = {
     "green": ((0.72, 2.4), (1.0, 1.2), (0.88, 3.6), (1.0, 4.5), (1.0, 0.6)),
     "red": ((0.4, 1.5), (0.7, 2.9), (1.0, 2.1), (0.7, 0.9), (0.8, 4.2)),
+    # Single dyes, of which only the brightness is used: each has its own lifetime everywhere.
+    "quenched": ((0.16, 1), (0.8, 1), (0.04, 1), (0.04, 1), (0.5, 1)),
+    "free": ((0.55, 1), (0.25, 1), (0.6, 1), (0.95, 1), (0.1, 1)),
+    "nuclear": ((0.2, 1), (0.2, 1), (1.0, 1), (0.45, 1), (0.7, 1)),
 }
 
 
@@ -27,7 +32,7 @@ class View(NamedTuple):
     tau_ns: Image
 
 
-def view(y_um: Image, x_um: Image, stain: Stain) -> View:
+def view(y_um: Image, x_um: Image, stain: Stain | Dye) -> View:
     """Return the specimen on the grid of these rising coordinates."""
     seen = View(*(np.full((y_um.size, x_um.size), value, np.float32) for value in _MEDIUM))
     for row in _places(y_um):
@@ -66,7 +71,7 @@ def _inside(depth_um: Image, blur_um: float = 0.7) -> Image:
     return (0.5 + depth_um / blur_um).clip(0, 1)
 
 
-def _draw_cell(patch: View, y_um: Image, x_um: Image, stain: Stain, rng: np.random.Generator) -> None:
+def _draw_cell(patch: View, y_um: Image, x_um: Image, stain: Stain | Dye, rng: np.random.Generator) -> None:
     gain, stretch, state = rng.uniform(0.78, 1.0), rng.uniform(1.0, 1.35), rng.uniform(0.82, 1.12)
     cytoplasm, mitochondria, nucleus, nucleoli, vesicles = ((b * gain, t * state) for b, t in _STAINS[stain])
     size_um, heading = rng.uniform(14, 18), rng.uniform(0, np.pi)

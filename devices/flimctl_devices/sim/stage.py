@@ -4,15 +4,15 @@ import threading
 import time
 from typing import Any
 
-from flimctl.api import StageBase
+from flimctl.api import FocusStageBase
 
 
-class SimStage(StageBase):
+class SimStage(FocusStageBase):
     """Starts in the middle of its travel and moves at the speed of its settings."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._at_um = {"x": sum(self.x.limits) / 2, "y": sum(self.y.limits) / 2}
+        self._at_um = {axis: sum(getattr(self, axis).limits) / 2 for axis in "xyz"}
 
     def move(self, axis: str, target_um: float, cancelled: threading.Event) -> None:
         origin_um, began = self._at_um[axis], time.monotonic()

@@ -15,7 +15,7 @@ from flimctl.io.t3.decoder import T3Decoder, T3Histogram, T3Photons
 from flimctl.io.t3.kernels import Records, Table
 from flimctl.io.t3.markers import Roles, lines_per_frame, recorded_roles, usual_line_pulses
 from flimctl.io.t3.scan import RecordFormat, T3Scan
-from flimctl.io.t3.survey import survey, usual_last_bin
+from flimctl.io.t3.survey import Survey, survey, usual_last_bin
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
 
@@ -80,7 +80,8 @@ class T3Reader(Reader):
     def read_photons(self, path: Path) -> Photons:
         return self._decode(path, T3Photons)
 
-    def _decode[Data: (Decays, Photons)](self, path: Path, decoder_class: type[T3Decoder[Data]]) -> Data:
+    def open(self, path: Path) -> tuple[Records, Survey, T3Scan, float | None]:
+        """Return the file's records with their survey, how to decode them, and the pixel size in µm."""
         header = self.header(path)
         records = self._records(path, header)
         surveyed = survey(records, header.record_format)
@@ -97,15 +98,19 @@ class T3Reader(Reader):
         if shape := self.shape or header.shape:
             check_size({"y": shape[0], "x": shape[1]}, np.uint8, "Give shape=(lines, pixels).")
             layout |= self._raster(header, shape, surveyed.markers, sync_ns)
-        decoder = decoder_class(validated(T3Scan, layout, owner="The scan cannot be right"))
+        return records, surveyed, validated(T3Scan, layout, owner="The scan cannot be right"), header.pixel_um
+
+    def _decode[Data: (Decays, Photons)](self, path: Path, decoder_class: type[T3Decoder[Data]]) -> Data:
+        records, surveyed, scan, pixel_um = self.open(path)
+        decoder = decoder_class(scan)
         decoder.feed(records, last=True, surveyed=surveyed)
         data = decoder.take()
-        if shape and not np.any(data.pulses):
+        if scan.shape and not np.any(data.pulses):
             raise InputError("It holds no finished line. Check line_start= and line_stop=, or give dwell_s=.")
         # Behind a sync divider, several laser pulses share one sync period.
-        divider = max(round(sync_ns / (self.period_ns or sync_ns)), 1)
+        divider = max(round(scan.period_ns / (self.period_ns or scan.period_ns)), 1)
         pulses = None if data.pulses is None else data.pulses * divider
-        return replace(data, pulses=pulses, pixel_um=header.pixel_um)
+        return replace(data, pulses=pulses, pixel_um=pixel_um)
 
     def _records(self, path: Path, header: Header) -> Records:
         present = max(path.stat().st_size - header.offset, 0) // 4

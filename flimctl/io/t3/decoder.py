@@ -57,7 +57,7 @@ class T3Decoder[Result](ABC):
         self._slots[list(scan.channels)] = range(len(scan.channels))
         self._place = np.array([0, 0, scan.skip_lines], np.int64)
         self._waiting: Records = np.empty(0, np.uint32)
-        self._clear()
+        self.clear()
 
     def feed(self, records: Records, *, last: bool = False, surveyed: Survey | None = None) -> None:
         """Decode the next block, which may be overwritten afterwards.
@@ -105,10 +105,16 @@ class T3Decoder[Result](ABC):
         attrs = {"photons_in_file": self._photons, "photons_outside_image": self._photons - self._placed}
         # A point measurement counts pulses by overflows, and a very short one has none.
         result = self._result(attrs, pulses if pulses.ndim else float(pulses) or None)
-        self._clear()
+        self.clear()
         return result
 
-    def _clear(self) -> None:
+    def restart(self) -> None:
+        """Expect the records of a new measurement, which begins with the next frame."""
+        self._place[:] = self._place[0] + (self._place[1] > 0), 0, self.scan.skip_lines
+        self._waiting = self._waiting[:0]
+
+    def clear(self) -> None:
+        """Forget what was decoded. The place in the scan is kept."""
         self._photons = self._placed = 0
         self._pulses = np.zeros((self.scan.planes, self._sizes["y"]), np.int64)
 
@@ -135,10 +141,15 @@ class T3Decoder[Result](ABC):
 class T3Histogram(T3Decoder[Decays]):
     """Decodes records to `Decays`, summing frames. Counts start as uint8 and widen when one is full."""
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         check_size(self._sizes, np.uint8, "Otherwise give delay_binning= to add adjacent bins.")
-        super()._clear()
+        super().clear()
         self._counts: Table = np.zeros(math.prod(self._sizes.values()), np.uint8)
+
+    @property
+    def counts(self) -> Table:
+        """The counts so far, along every dimension of ``scan.sizes``. Later blocks may change them."""
+        return self._counts.reshape(tuple(self._sizes.values()))
 
     def _add(self, records: Records, lines: Table) -> int:
         # Threads share no row, and a row stays in the cache for all of its frames.
@@ -180,9 +191,9 @@ class T3Photons(T3Decoder[Photons]):
             super().feed(part)
         super().feed(final, last=last, surveyed=None if parts else surveyed)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         check_size({dim: self._sizes[dim] for dim in ("z", "y", "x")}, np.float64)
-        super()._clear()
+        super().clear()
         self._columns = {
             dim: [np.empty(0, np.min_scalar_type(coord.size - 1))] for dim, coord in self._coords.items()
         }

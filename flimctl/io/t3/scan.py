@@ -63,15 +63,15 @@ class T3Scan(BaseModel):
     period_ns: Positive
     bin_ns: Positive
     record_format: RecordFormat = RecordFormat.GENERIC
-    channels: tuple[Annotated[int, Field(ge=0, lt=64)], ...] = Field((0,), min_length=1)
+    channels: tuple[Annotated[int, Field(ge=0, lt=64)], ...] = Field(default=(0,), min_length=1)
     shape: tuple[PositiveInt, PositiveInt] | None = None
     line_start: MarkerMask = 1
     line_stop: MarkerMask = 2
     frame: MarkerMask = 4
     line_pulses: PositiveInt | None = None
     bidirectional: bool = False
-    return_shift_px: float = Field(0.0, allow_inf_nan=False)
-    sinusoidal: float = Field(0.0, ge=0, le=1)
+    return_shift_px: float = Field(default=0.0, allow_inf_nan=False)
+    sinusoidal: float = Field(default=0.0, ge=0, le=1)
     line_repeats: PositiveInt = 1
     skip_lines: NonNegativeInt = 0
     planes: PositiveInt = 1

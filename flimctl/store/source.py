@@ -1,0 +1,67 @@
+"""A detector's stored images as `Decays`. This needs no catalogue, so workers use it too."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from flimctl.errors import InputError
+from flimctl.model.decays import Decays
+from flimctl.model.photons import Photons
+from flimctl.store.layout import Layout
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """Where a run's images are, and how they were taken. A row is one gate sweep or one raster scan.
+
+    Attributes
+    ----------
+    detector, settings
+        The detector's name, and its configuration without that prefix.
+    path
+        The array that has a row for each event.
+    """
+
+    uid: str
+    detector: str
+    settings: dict[str, Any]
+    path: Path
+
+    known_by: ClassVar[str]
+    """A key of the configuration that only this kind of detector records."""
+    array: ClassVar[str]
+    """The data key of `path`, after the detector's name."""
+
+    def add(self, event: Mapping[str, Any], layout: Layout) -> None:
+        """Note the data of the next event, also in `layout`."""
+        layout.add(event[f"{self.detector}_started"], event)
+
+    def only(self, rows: range) -> Self:
+        """Return a copy that can load `rows`, and that later events do not change."""
+        return self
+
+    @abstractmethod
+    def lazy(self, rows: int, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
+        """Return the first `rows` images, folded into `sizes`, with one image to a chunk."""
+
+    @abstractmethod
+    def load(self, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
+        """Return some images in memory, folded into `sizes`."""
+
+    def photons(self, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Photons:
+        """Return the photons of some images."""
+        raise InputError("This run holds gate sweeps, not single photons. Leave out photons=True.")
+
+
+def folded(rows: Any, sizes: Mapping[str, int]) -> Any:
+    """Return an array with its first axis folded into `sizes`."""
+    # A run that ends between two channels keeps its last images; those never taken hold zeros.
+    if missing := math.prod(sizes.values()) - len(rows):
+        rows = np.concatenate([rows, *[np.zeros_like(rows, shape=(1, *rows.shape[1:]))] * missing])
+    return rows.reshape(*sizes.values(), *rows.shape[1:])
