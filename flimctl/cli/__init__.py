@@ -71,6 +71,22 @@ def _parser() -> argparse.ArgumentParser:
         "-h", "--help", action=_AnalyzeHelp, nargs=0, help="show this; after --with NAME, its settings too"
     )
 
+    train = commands.add_parser("train", parents=[store], help="train a network for the ann analysis")
+    train.add_argument("source", metavar="SOURCE", help="a profile, a file, or a run as for analyze")
+    train.add_argument("--gates", type=int, metavar="N", help="for a profile: how many, with --step-ns")
+    train.add_argument("--step-ns", type=float, metavar="NS", help="the step between gates")
+    train.add_argument("--start-ns", type=float, metavar="NS", help="the first gate; default: 0")
+    train.add_argument("--irf", metavar="FILE", help="the measured response; by default one is estimated")
+    train.add_argument("--preset", choices=["paper"], help="the gated SPAD paper's network and ranges")
+    train.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="tau_ns, t0_ns, width_ns or photons as LOW,HIGH; seed, steps, curves; or as for analyze",
+    )
+    train.add_argument("--out", type=Path, metavar="FILE.npz", help="default: the cache, where ann finds it")
+
     shell = commands.add_parser("shell", parents=[store], help="open IPython with an instrument ready")
     shell.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
 
