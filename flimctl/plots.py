@@ -107,9 +107,8 @@ def _draw_map(
     )
     axes.set(xticks=[], yticks=[])
     bar = ScalarMappable(scale, ListedColormap(_COLOURS))
-    axes.figure.colorbar(
-        bar, ax=axes, fraction=0.02, pad=0.01, aspect=30, label=f"{tau_ns.name} (ns); brightness is photons"
-    )
+    beside = axes.inset_axes((1.01, 0, 0.02, 1))
+    axes.figure.colorbar(bar, cax=beside, label=f"{tau_ns.name} (ns); brightness is photons")
     if pixel_um:
         length_um = float(f"{tau.shape[1] * pixel_um / 7:.1g}")
         size = (length_um / pixel_um, f"{length_um:g} µm", "lower right")
@@ -164,7 +163,7 @@ def _draw_decay(axes: Axes, setup: Setup, maps: xr.Dataset, place: dict[str, int
     axes.plot(data.delay_ns, photons, ".", color="0.4", markersize=4)
     axes.plot(data.delay_ns[order], np.where(setup.used, model, np.nan)[order], color="crimson")
     lines = [
-        f"{tau:.2f} ± {sd:.2f} ns"
+        f"{tau:.3f} ± {sd:.3f} ns"
         for tau, sd in zip(np.atleast_1d(fit["tau"]), np.atleast_1d(fit["tau_sd"]), strict=True)
     ]
     axes.add_artist(
