@@ -107,10 +107,13 @@ class Scan:
         """Wait for the oldest part that has no event. Return None if the scan was cancelled before it."""
         with self._changed:
             self._changed.wait_for(lambda: self.has_news() or not self._running)
-            if self.has_news():
-                return self.waiting[0][1]
-        self.wait()
-        return None
+            part = self.waiting[0][1] if self.has_news() else None
+        if part is None:
+            self.wait()
+        # After a power cut, an event without its records would spoil all the frames of its scan.
+        self._order.records.sync()
+        self._order.intensity.sync()
+        return part
 
     def has_news(self) -> bool:
         """Whether a stored part has no event yet."""

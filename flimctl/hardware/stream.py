@@ -80,8 +80,12 @@ class ZarrStream:
         self._offered = self._bundle.compose_stream_datum(StreamRange(start=rows, stop=rows + count))
         yield "stream_datum", self._offered
 
+    def sync(self) -> None:
+        """Wait until the rows written so far are on the disk, while more are written."""
+        self._syncer.wait()
+
     def close(self, timeout_s: float) -> None:
-        """Wait until every row is on the disk."""
+        """End the array, and wait until every row is on the disk."""
         try:
             self._syncer.close(timeout_s)
         except OSError as error:

@@ -20,6 +20,11 @@ class Syncer:
             self._pending.popleft().result()
         self._pending.append(self._thread.submit(_sync, files, folders))
 
+    def wait(self) -> None:
+        """Return once all that was added so far is on the disk. Any thread may call this."""
+        for step in self._pending.copy():
+            step.result()
+
     def close(self, timeout_s: float) -> None:
         """Return once everything is on the disk. `timeout_s` applies to each step."""
         self._thread.shutdown(wait=False)

@@ -24,7 +24,7 @@ def test_a_scan_reads_as_decays_and_as_photons(scope):
     assert run.start["sample"] == "HeLa"
     for read in (data, photons):
         assert (read.kind, read.period_ns, read.pixel_um) == ("tcspc", 12.5, 0.25)
-        assert read.noise == flimctl.Poisson(25.0)
+        assert read.noise == flimctl.Poisson(30.0)
         assert read.response.counts.sizes["channel"] == 2
         np.testing.assert_allclose(read.pulses, 3 * 2e-5 * PULSES_PER_S)
     np.testing.assert_array_equal(photons.histogram().counts, data.counts)

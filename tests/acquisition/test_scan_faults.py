@@ -10,6 +10,7 @@ from confocal import FAST, PULSES_PER_S, SLOW, at_read, at_rest, plan_for, scan
 
 import flimctl
 from flimctl.api import Raster
+from flimctl.plans import gate_sweep
 
 FRAME_PULSES = 0.01 * PULSES_PER_S
 
@@ -176,19 +177,30 @@ def test_a_stalled_subscriber_delays_neither_the_scan_nor_the_dark(confocal, eng
     assert engine.documents[-1][1]["num_events"]["primary"] == 5
 
 
-def test_every_stored_file_is_synced_and_the_scan_does_not_wait_for_it(confocal, engine, monkeypatch):
-    synced, stopped = set(), threading.Event()
+def test_an_event_follows_the_sync_of_its_files_but_the_scan_does_not_wait(confocal, engine, monkeypatch):
+    synced, unsynced = set(), []
 
     def fsync(handle):
-        assert stopped.wait(60)
+        wait_until(lambda: at_rest(confocal))
         synced.add(os.fstat(handle).st_ino)
 
+    def check(name, event):
+        files = confocal["tcspc"].data_dir.glob(f"*/c.{event['seq_num'] - 1}.*")
+        unsynced.append([file.stat().st_ino not in synced for file in files])
+
     monkeypatch.setattr(os, "fsync", fsync)
+    confocal["laser"].power_percent.put(1)
+    engine.subscribe(check, "event")
+    engine(plan_for(confocal, **SLOW, frames=3))
+    assert unsynced == [[False, False]] * 3
+
+
+def test_sweeps_are_synced_before_their_plan_ends_but_none_waits(devices, engine, monkeypatch):
+    synced, stopped = set(), threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda handle: stopped.wait(60) and synced.add(os.fstat(handle).st_ino))
     engine.subscribe(lambda *args: stopped.set(), "stop")
-    engine(plan_for(confocal, **FAST, repeats=2))
-    files = list(confocal["tcspc"].data_dir.glob("*/*"))
-    assert len(files) == 6
-    assert {file.stat().st_ino for file in files} <= synced
+    engine(gate_sweep(devices["camera"], devices["laser"], repeats=2))
+    assert [file.stat().st_ino in synced for file in devices["camera"].data_dir.glob("*/*")] == [True] * 3
 
 
 def test_a_scan_reads_while_it_grows_and_after_its_process_is_killed(tmp_path):

@@ -53,7 +53,7 @@ class SimTcspc(PacedTcspc):
         stage: FocusStageBase
         bin_ns: Annotated[float, Field(ge=0.005, le=2)] = 0.05
         psf_sd_um: Annotated[float, Field(ge=0.05, le=2)] = 0.2
-        dead_time_ns: Annotated[float, Field(ge=0, le=1000)] = 25.0
+        dead_time_ns: Annotated[float, Field(ge=0, le=1000)] = 30.0
         dark_per_s: Annotated[float, Field(ge=0, le=1e6)] = 500.0
         afterpulsing: Annotated[float, Field(ge=0, le=0.2)] = 0.01
         """The chance that a detection sets off another."""
