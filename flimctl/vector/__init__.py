@@ -1,7 +1,7 @@
 """Compiled arithmetic on several pixels at once. Nothing here knows about FLIM."""
 
 from flimctl.vector.compiling import in_threads, inline, kernel
-from flimctl.vector.functions import clip, cos_sin, exp_negative, log, maximum, minimum, polynomial
+from flimctl.vector.functions import clip, cos_sin, exp_negative, expm1, log, maximum, minimum, polynomial
 from flimctl.vector.lanes import (
     LANES,
     Lanes,
@@ -23,6 +23,7 @@ __all__ = [
     "clip",
     "cos_sin",
     "exp_negative",
+    "expm1",
     "in_threads",
     "inline",
     "kernel",

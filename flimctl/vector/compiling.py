@@ -24,7 +24,7 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that releases the GIL, and cache it on disk."""
     _start_numba()
     # Numba watches only a kernel's own file. Its cache is filed by name, so this covers the inlined parts.
-    function.__qualname__ += f"_{_sources_digest()}"
+    function.__qualname__ += f"_{_sources_digest(Path(function.__code__.co_filename).parent)}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
@@ -35,9 +35,10 @@ def _start_numba() -> None:
 
 
 @cache
-def _sources_digest() -> str:
+def _sources_digest(own_folder: Path) -> str:
     root = Path(__file__).parent.parent
-    sources = sorted(path for part in ("vector", "physics", "fitting") for path in (root / part).glob("*.py"))
+    folders = {own_folder, *(root / part for part in ("vector", "physics", "fitting"))}
+    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
