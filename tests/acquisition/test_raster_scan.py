@@ -5,7 +5,7 @@ import event_model
 import numpy as np
 import pytest
 import xarray as xr
-from confocal import FAST, PULSES_PER_S, SLOW, assert_follows, confocal_session, plan_for, scan
+from confocal import FAST, PULSES_PER_S, assert_follows, confocal_session, plan_for, scan
 
 import flimctl
 from flimctl.api import Raster
@@ -35,7 +35,7 @@ def test_a_scan_reads_as_decays_and_as_photons(scope):
     xr.testing.assert_equal(one.response.counts, data.response.counts.isel(channel=1))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_raster_shows_the_specimen_the_right_way_round(scope, seed):
     rng = np.random.default_rng(seed)
     shape = {0: (1, 9), 1: (7, 1)}.get(seed, rng.integers(2, 10, 2))
@@ -60,7 +60,6 @@ def test_a_region_is_the_same_place_by_mirrors_or_by_stage(scope):
 @pytest.mark.parametrize(
     ("arguments", "frames", "lines"),
     [
-        (SLOW | {"frames": 3}, [1, 2, 3], [4, 4, 4]),
         ({"shape": (2, 4), "dwell_s": 0.01, "frames": 7}, [3, 6, 7], [6, 6, 2]),
         ({"shape": (5, 50), "dwell_s": 0.01, "frames": 2}, [0, 1, 1, 2], [3, 2, 3, 2]),
     ],

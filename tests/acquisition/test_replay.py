@@ -33,10 +33,9 @@ def replay(session, **arguments):
 @pytest.mark.parametrize(
     ("record_type", "layout"),
     [
-        (GENERIC, {"stray": True}),
         (PICOHARP, {"frame_at": "before", "bidirectional": True}),
         (GENERIC, {"frame_at": "first line"}),
-        (GENERIC, {"frame": 0}),
+        (GENERIC, {"frame": 0, "stray": True}),
     ],
 )
 def test_a_replay_stores_the_files_whole_frames_in_a_loop(tmp_path, record_type, layout):

@@ -64,7 +64,7 @@ def test_dark_while_waiting_or_moving(confocal, engine):
     assert set(lit) == {False}
 
 
-def test_a_pause_at_any_message_neither_loses_nor_repeats_a_frame(confocal, engine):
+def test_a_pause_at_any_message_of_a_scan_neither_loses_nor_repeats_a_frame(confocal, engine):
     confocal["laser"].power_percent.put(0)
 
     def plan():
@@ -74,7 +74,9 @@ def test_a_pause_at_any_message_neither_loses_nor_repeats_a_frame(confocal, engi
     engine.msg_hook = messages.append
     engine(plan())
     engine.msg_hook = None
-    for place in range(len(messages)):
+    commands = [message.command for message in messages]
+    # The first plane's messages come again in the second.
+    for place in [*range(commands.index("checkpoint")), *range(commands.index("complete"), len(commands))]:
         engine.documents.clear()
         with pytest.raises(RunEngineInterrupted):
             engine(paused_before(plan(), place))
