@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 import xarray as xr
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from flimctl.api import (
     Decays,
@@ -34,16 +34,22 @@ _UNITS = {"tau": "ns", "tau_sd": "ns", "photons": "counts", "misfit": "1"}
 
 
 class Ann(PixelAnalysis):
-    """Gives each pixel's one lifetime and its deviation, from a neural network trained for the data's axis."""
+    """Gives each pixel's one lifetime and its deviation, from a network trained for the data's axis."""
 
     model: Path | None = None
     """A file from `flimctl train`. By default the one for the data, trained if there is none."""
     preset: Literal["paper"] | None = None
     """Use the gated SPAD paper's network."""
     max_misfit: float = Field(default=1.0, gt=0)
-    """Flag pixels whose misfit is higher. At 1, 0.2 % of true single exponentials are."""
+    """Flag pixels whose misfit is higher. At 1, 0.1 % of true single exponentials are."""
 
     _is_live: bool = PrivateAttr(False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model and self.preset:
+            raise ValueError("a model file has its own preset. Give only one of model and preset")
+        return self
 
     def setup(self, data: Decays) -> Setup:
         """Return the image as the network is to see it."""
@@ -60,10 +66,10 @@ class Ann(PixelAnalysis):
         return live
 
     def warm_up(self) -> None:
-        """Load the kernel."""
-        model = load_model(SHIPPED / "gates-30.npz")
-        data, _ = example_decays()
-        predict(model, Setup(data))
+        """Load the kernels. Only that matters here, so any model of as many gates will do."""
+        setup = Setup(example_decays()[0])
+        predict(load_model(SHIPPED / "gates-30.npz"), setup)
+        setup.record()
 
     def measure(self, setup: Setup) -> Variables:
         """Return the maps. ``tau`` names its model in an attribute."""
@@ -119,7 +125,8 @@ class Ann(PixelAnalysis):
         options = [
             f"--preset {self.preset}" if self.preset else "",
             "--set window_ns={:g},{:g}".format(*self.window_ns) if self.window_ns else "",
-            f"--set reference={shlex.quote(str(self.reference))} --set reference_tau_ns={self.reference_tau_ns}"
+            f"--set reference={shlex.quote(str(self.reference))} "
+            f"--set reference_tau_ns={self.reference_tau_ns}"
             if isinstance(self.reference, Path)
             else "",
             "--store STORE" if data.source.startswith("run ") else "",

@@ -13,7 +13,7 @@ from flimctl_ann.inference import predict
 from flimctl_ann.model import Model
 
 _ROWS, _ROW = 48, 1024
-_ONE_SD, _PASSED = 0.6827, 0.998
+_ONE_SD, _PASSED = 0.6827, 0.999
 
 type Results = dict[str, NDArray[np.float64]]
 

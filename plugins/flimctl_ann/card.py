@@ -67,7 +67,8 @@ class Card(Frozen):
             "",
             f"Held-out curves without pile-up, with {BACKGROUND_SHARE:.0%} background.",
             f"Free in the CRLB: {free}.",
-            "A dim decay's estimate is pulled towards the training range, so its RMSE can lie below the CRLB.",
+            "A dim decay's estimate is pulled towards the training range, "
+            "so its RMSE can lie below the CRLB.",
             "",
             "| Photons | τ, ns | RMSE, ns | CRLB, ns | Bias, ns | Within `tau_sd` | Flagged |",
             "|--:|--:|--:|--:|--:|--:|--:|",

@@ -93,6 +93,8 @@ def draw_examples(axis: Axis, recipe: Recipe, group_stop: tuple[int, ...], *, pr
         made.shape_roots[row] = np.sqrt(pooled[:, :_SHAPES_PER_ROW]).T
         bar.update(ROW)
 
-    with tqdm(desc="Drawing", total=rows * ROW, unit="curve", unit_scale=True, disable=not progress) as bar:
+    with tqdm(
+        desc="Drawing", total=rows * ROW, unit="curve", unit_scale=True, mininterval=1, disable=not progress
+    ) as bar:
         v.in_threads(draw_row, rows, 1)
     return Examples(*(array.reshape(rows * array.shape[1], array.shape[2]) for array in made))  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ def predict(
         *model.packed,
         limits=recipe.limits(),
         log_tau_scale=recipe.log_tau_scale(),
-        min_tau_ns=recipe.tau_ns[0],
+        tau_ns=recipe.tau_ns,
         min_photons=recipe.photons[0],
         max_photons=recipe.photons[1],
         max_read_variance=(1.05 * recipe.read_noise) ** 2,

@@ -34,6 +34,11 @@ MAX_BACKGROUND = 0.85
 DARK_GATES = 5
 # An estimate is out of range when it lies this many deviations beyond it.
 _BEYOND = 2.5
+# A lifetime far beyond the period leaves a small step on what looks like background. It shows as more
+# than this share of background, or as a long lifetime that stays this vague with this many counts.
+_FAR_BACKGROUND, _VAGUE, _BRIGHT = 0.885, 0.33, 3000.0
+# How much better than a flat line a decay must explain the counts.
+_SIGNIFICANT_CHI2 = 6.0
 
 
 class Layers(NamedTuple):
@@ -73,7 +78,7 @@ class Judge(NamedTuple):
     limits: NDArray[np.float32]
     """The scaled (lowest, highest) of ln τ, t0 and width."""
     log_tau_scale: tuple[float, float]
-    min_tau_ns: float
+    tau_ns: tuple[float, float]
     min_photons: float
     max_photons: float
     max_read_variance: float
@@ -222,22 +227,46 @@ def _chi2(
     roots: v.Rows,
     total: v.Lanes,
     background: v.Lanes,
-) -> v.Lanes:
-    """Return how far the groups lie from a curve, given as the root of each one's share of the signal."""
+) -> tuple[v.Lanes, v.Lanes]:
+    """Return how far the groups lie from a curve, and from a flat line.
+
+    The curve is given as the root of each group's share of the signal.
+    """
     detector = image.detector
     per_frame, read_variance = (
         v.load_map(detector.per_frame, pixel),
         v.load_map(detector.read_variance, pixel),
     )
-    chi2, first = v.splat(0.0), 0
+    chi2, flat_chi2, first = v.splat(0.0), v.splat(0.0), 0
     for group in range(code.group_stop.size):
         delays, first = code.group_stop[group] - first, code.group_stop[group]
         share = (1.0 - background) * roots[group] * roots[group] + background * code.flat_share[group]
-        expected = total * share + read_variance * delays + ROOT_OFFSET
-        gap = v.sqrt(v.maximum(pooled[group], 0.0)) - v.sqrt(expected)
+        offset, root = read_variance * delays + ROOT_OFFSET, v.sqrt(v.maximum(pooled[group], 0.0))
+        expected = total * share + offset
+        gap, flat_gap = root - v.sqrt(expected), root - v.sqrt(total * code.flat_share[group] + offset)
         each = expected * (1.0 / delays)
-        chi2 += 4.0 * gap * gap * each / variance(each, detector.piles_up, per_frame, v.splat(0.0))
-    return chi2
+        weight = 4.0 * each / variance(each, detector.piles_up, per_frame, v.splat(0.0))
+        chi2 += weight * gap * gap
+        flat_chi2 += weight * flat_gap * flat_gap
+    return chi2, flat_chi2
+
+
+@v.inline
+def _settle(code: Encoding, judge: Judge, estimates: v.Rows, extra: v.Rows, found: v.Rows) -> v.Lanes:
+    """Write each quantity, as given or else as estimated, and return where one is out of range."""
+    outside = v.splat(0.0) > 1.0
+    for i in (LOG_TAU, T0, WIDTH):
+        value, slack = estimates[i], _BEYOND * _exp(estimates[QUANTITIES + i])
+        if i != LOG_TAU and code.is_known[i - 1]:
+            value, slack = extra[GIVEN + 2 * i - 1], v.splat(1e-4)
+        low, high = judge.limits[i, 0], judge.limits[i, 1]
+        outside |= (value + slack < low) | (value - slack > high)
+        # Half way to the edge of what was drawn, an estimate stops following the truth.
+        outside |= (2.0 * value < low - 1.0) | (2.0 * value > high + 1.0)
+        found[i] = v.clip(value, -1.0, 1.0)
+    background = extra[GIVEN + 5] if code.is_known[2] else 0.5 + 0.5 * estimates[BACKGROUND]
+    found[BACKGROUND] = v.clip(background, 0.0, 1.0)
+    return outside
 
 
 @v.kernel
@@ -262,35 +291,24 @@ def infer(
         recorded, status, total = _encode(image, code, pixel, counts, photons, pooled, inputs)
         estimates = _dense(judge.estimator, inputs, spare, widest)
 
-        outside = v.load_map(image.detector.read_variance, pixel) > judge.max_read_variance
+        outside = _settle(code, judge, estimates, extra, found)
+        outside |= v.load_map(image.detector.read_variance, pixel) > judge.max_read_variance
         outside |= v.load_map(image.detector.per_frame, pixel) > 1.001 / MIN_FRAMES
-        for i in (LOG_TAU, T0, WIDTH):
-            value, slack = estimates[i], _BEYOND * _exp(estimates[QUANTITIES + i])
-            if i != LOG_TAU and code.is_known[i - 1]:
-                value, slack = extra[GIVEN + 2 * i - 1], v.splat(1e-4)
-            # Near the edge of what was drawn, an estimate stops following the truth.
-            outside |= (value + slack < judge.limits[i, 0]) | (value - slack > judge.limits[i, 1])
-            if i != LOG_TAU:
-                outside |= (2.0 * value < judge.limits[i, 0] - 1.0) | (2.0 * value > judge.limits[i, 1] + 1.0)
-            found[i] = v.clip(value, -1.0, 1.0)
-        background = v.clip(0.5 + 0.5 * estimates[BACKGROUND], 0.0, 1.0)
-        doubt = 0.5 * _BEYOND * _exp(estimates[QUANTITIES + BACKGROUND])
-        if code.is_known[2]:
-            background, doubt = v.minimum(extra[GIVEN + 5], 1.0), v.splat(0.0)
+        background = found[BACKGROUND]
         signal = total * (1.0 - background)
-        outside |= signal > 1.1 * judge.max_photons
-        outside |= background - doubt > MAX_BACKGROUND + 0.03
-        middle, half = judge.log_tau_scale
-        tau = _exp(estimates[LOG_TAU] * half + middle)
-        slope, offset = judge.sd_correction
-        log_sd = estimates[QUANTITIES + LOG_TAU] + math.log(half)
-        tau_sd = tau * _exp(log_sd * (1.0 + slope) + offset)
-        outside |= tau + _BEYOND * tau_sd < judge.min_tau_ns
+        outside |= (signal > 1.1 * judge.max_photons) | (background > _FAR_BACKGROUND)
 
-        chi2 = _chi2(
+        (middle, half), (slope, offset) = judge.log_tau_scale, judge.sd_correction
+        tau = _exp(estimates[LOG_TAU] * half + middle)
+        tau_sd = tau * _exp((estimates[QUANTITIES + LOG_TAU] + math.log(half)) * (1.0 + slope) + offset)
+        outside |= tau + _BEYOND * tau_sd < judge.tau_ns[0]
+        outside |= (tau_sd > _VAGUE * tau) & (tau > 0.5 * judge.tau_ns[1]) & (total > _BRIGHT)
+
+        chi2, flat_chi2 = _chi2(
             image, code, pixel, pooled, _dense(judge.decoder, found, spare, widest), total, background
         )
-        misfit = chi2 / (judge.chi2_base + judge.chi2_per_photon * total)
+        limit = judge.chi2_base + judge.chi2_per_photon * total
+        misfit = chi2 / limit
         if judge.paper.sizes.size:
             _scale_as_paper(photons, code.order.size)
             tau = _dense(judge.paper, photons, spare, widest)[0]
@@ -299,8 +317,8 @@ def infer(
         verdict = v.where(misfit <= judge.max_misfit, Status.GOOD.value, Status.MISFIT.value)
         verdict = v.where(outside, Status.OUT_OF_RANGE.value, verdict)
         verdict = v.where(signal < 0.45 * judge.min_photons, Status.TOO_DIM.value, verdict)
-        faint = (signal < 3.0 * v.sqrt(total)) | (background > 0.95)
-        verdict = v.where(faint & (misfit <= judge.max_misfit), Status.NO_DECAY.value, verdict)
+        faint = (flat_chi2 - chi2 < _SIGNIFICANT_CHI2) & ((misfit <= judge.max_misfit) | (flat_chi2 < limit))
+        verdict = v.where(faint, Status.NO_DECAY.value, verdict)
         verdict = v.where(extra[PILE_UP] > MAX_PILE_UP, Status.SATURATED.value, verdict)
         # A NaN in a map of the calibration.
         given = extra[GIVEN + 1] + extra[GIVEN + 3] + v.load_map(code.background, pixel)

@@ -125,13 +125,18 @@ def learn(examples: Examples, recipe: Recipe, *, progress: bool) -> list[Network
 
     # Keras's own loop would spend longer between such small steps than in them.
     def take_steps(batches: Examples, noise: Any) -> None:
-        for step in tf.range(_STEPS_PER_CALL):
+        def take_step(step: Any) -> list[Any]:
             with tf.GradientTape() as tape:
                 loss = student.loss(Examples(*(tf.cast(array[step], "float32") for array in batches)), noise)
             optimizer.apply(tape.gradient(loss, student.weights), student.weights)
+            return [step + 1]
 
-    compiled = tf.function(take_steps, jit_compile=True)
-    with tqdm(desc="Training", total=calls * _STEPS_PER_CALL, unit="step", disable=not progress) as bar:
+        tf.while_loop(lambda step: step < _STEPS_PER_CALL, take_step, [0])
+
+    compiled = tf.function(take_steps, jit_compile=True, autograph=False)
+    with tqdm(
+        desc="Training", total=calls * _STEPS_PER_CALL, unit="step", mininterval=1, disable=not progress
+    ) as bar:
         for _ in range(calls):
             curves = random.integers(len(examples.inputs), size=(_STEPS_PER_CALL, _BATCH))
             shapes = random.integers(len(examples.shape_roots), size=(_STEPS_PER_CALL, _SHAPE_BATCH))

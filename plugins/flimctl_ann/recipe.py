@@ -24,7 +24,14 @@ type Positive = Annotated[float, Field(ge=1e-3, le=1e8)]
 type Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 type PositiveRange = Annotated[tuple[Positive, Positive], AfterValidator(_rising)]
 
-_PAPER = {"tau_ns": (0.5, 5.0), "width_ns": (3.6, 6.0), "t0_ns": (4.0, 6.0), "photons": (1e3, 5e4)}
+_PAPER = {
+    "tau_ns": (0.5, 5.0),
+    "width_ns": (3.6, 6.0),
+    "t0_ns": (4.0, 6.0),
+    "photons": (1e3, 5e4),
+    "curves": 2_000_000,
+    "steps": 20_000,
+}
 
 
 class Recipe(Frozen):
@@ -86,8 +93,8 @@ class Recipe(Frozen):
         Unless `estimated`, a gate that is not given counts as held.
         """
         return all(
-            found is None or low <= np.nanmedian(found[:: found.size // 1021 | 1]) <= high
-            for found, (low, high) in zip(
+            found is None or _is_typically_within(found, limits)
+            for found, limits in zip(
                 t0_and_width(setup, estimated=estimated), (self.t0_ns, self.width_ns), strict=True
             )
         )
@@ -122,6 +129,12 @@ class Recipe(Frozen):
         """Return values as a network sees them: −1 to 1 across those `drawn`."""
         low, high = self.drawn()[quantity]
         return (np.asarray(values, np.float32) - np.float32((low + high) / 2)) * np.float32(2 / (high - low))
+
+
+def _is_typically_within(values: NDArray[np.float32], limits: tuple[float, float]) -> bool:
+    """Return whether no more than half of the values that are not NaN lie outside."""
+    outside = np.count_nonzero((values < np.float32(limits[0])) | (values > np.float32(limits[1])))
+    return bool(outside <= np.count_nonzero(values == values) / 2)
 
 
 def _within(inner: NDArray[np.float64], outer: tuple[float, float]) -> bool:
