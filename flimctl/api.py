@@ -33,7 +33,7 @@ from flimctl.model.maps import flatten_map
 from flimctl.model.noise import Analog, Binomial, Poisson
 from flimctl.model.photons import Photons
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse
-from flimctl.model.status import Status
+from flimctl.model.status import Status, status_attrs
 from flimctl.physics.curves import expected_counts
 from flimctl.physics.detection import variance
 from flimctl.physics.precision import lifetime_bound_ns
@@ -154,6 +154,7 @@ __all__ = [
     "read_photons",
     "refine_response",
     "response_from_dye",
+    "status_attrs",
     "validated",
     "variance",
     "vector",
