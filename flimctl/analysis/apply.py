@@ -15,6 +15,8 @@ from flimctl.analysis.provenance import provenance
 from flimctl.errors import AnalysisError, FlimctlWarning
 from flimctl.io.read import read
 from flimctl.model.decays import Decays
+from flimctl.model.photons import Photons
+from flimctl.model.ragged import padded, trimmed
 
 _MAX_NOTES = 4
 
@@ -31,8 +33,8 @@ def analyze(
     Parameters
     ----------
     data
-        `Decays`, a stored run, or the path of a file. A list of them gives a list of results, and a
-        global fit then spans them all.
+        `Decays`, `Photons`, a stored run, or the path of a file. A list gives a list of results, and
+        a global fit then spans them all.
     analysis
         The name of an installed analysis, or an `Analysis` class or instance.
     **settings
@@ -55,6 +57,8 @@ def apply(analysis: Analysis, data: Decays) -> xr.Dataset:
 
 def as_decays(source: object) -> Decays:
     """Return the decays of anything that `analyze` takes."""
+    if isinstance(source, Photons):
+        return source.histogram()
     return source if isinstance(source, Decays) else read(source)
 
 
@@ -108,7 +112,8 @@ def _stacked(prepared: Callable[[int], Analysis], data: Decays, looped: dict[Has
     stack = xr.Dataset()
     notes: list[str] = []
     for number, place in enumerate(tqdm(_places(looped), unit="image", delay=2, disable=None)):
-        maps = _one_image(prepared(place.get("channel", 0)), data.isel(place))
+        analysis = prepared(place.get("channel", 0))
+        maps = padded(_one_image(analysis, data.isel(place)), analysis.max_sizes)
         if number == 0:
             # Filling one array holds the result once; concatenating would hold it twice.
             shared = {name: coord.variable for name, coord in maps.coords.items() if coord.ndim}
@@ -127,4 +132,4 @@ def _stacked(prepared: Callable[[int], Analysis], data: Decays, looped: dict[Has
     if notes:
         more = [f"And so at {len(notes) - _MAX_NOTES} more images."] * (len(notes) > _MAX_NOTES)
         stack.attrs["warning"] = "\n".join(notes[:_MAX_NOTES] + more)
-    return stack
+    return trimmed(stack)

@@ -1,13 +1,16 @@
 """What an analysis plugin is."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import ClassVar, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import xarray as xr
 from pydantic import BaseModel, ConfigDict
 
 from flimctl.model.decays import Decays
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Analysis(BaseModel):
@@ -23,6 +26,8 @@ class Analysis(BaseModel):
 
     whole_dims: ClassVar[tuple[str, ...]] = ()
     """Dimensions that `analyze` wants whole, besides ``y``, ``x`` and ``delay``."""
+    max_sizes: ClassVar[Mapping[str, int]] = {}
+    """For dimensions of the result whose size differs between images. Stacks fill the rest with NaN."""
 
     def prepare(self, images: Iterable[Decays]) -> Self:
         """Look over all images of one channel first, and return the analysis to apply to each of them.
@@ -38,6 +43,10 @@ class Analysis(BaseModel):
     def for_live_runs(self) -> Self:
         """Return the analysis that a subscription runs: one that refuses work too long for a run to wait for."""
         return self
+
+    def plot(self, maps: xr.Dataset, title: str = "") -> Figure | None:
+        """Return a picture of one image's result, if the usual lifetime map does not suit it."""
+        return None
 
     def warm_up(self) -> None:
         """Load or compile whatever would delay the first image of a live run."""

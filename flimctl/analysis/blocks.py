@@ -10,6 +10,7 @@ import xarray as xr
 
 from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
+from flimctl.model.ragged import padded
 from flimctl.store.layout import Layout, squeezed
 from flimctl.store.maps import open_maps, write_block
 from flimctl.store.source import Source
@@ -90,6 +91,7 @@ class Analyst:
         """Analyse a block into a result's folder, and return the analysis's warning."""
         block, folder = request
         maps = apply(self._analysis, block.source.load(block.rows, block.sizes, block.coords))
+        maps = padded(maps, self._analysis.max_sizes)
         warning: str | None = maps.attrs.pop("warning", None)
         write_block(folder, block.index, maps.drop_vars(list(block.looped.coords), errors="ignore"))
         return warning

@@ -131,24 +131,23 @@ class PixelAnalysis(Analysis):
         if np.count_nonzero(codes) <= codes.size / 2:
             return None
         wanted = codes != Status.MASKED
+        dim, light = codes == Status.TOO_DIM, np.nan_to_num(photons.values) * wanted
+        # Empty space around bright cells is no reason to bin.
+        is_too_dark = dim.sum() > wanted.sum() / 2 and light[dim].sum() >= 0.25 * light.sum()
         for code, remedy in {
             Status.INVALID: "hold NaN, negative counts or more counts than frames. "
             "Give raw counts and their noise",
             Status.SATURATED: "are saturated. Shorten the exposure or lower the laser's power",
             Status.UNDETERMINED: "cannot support this fit. Use fewer components, shared=True or more binning",
         }.items():
-            if np.count_nonzero(codes == code) > wanted.sum() / 2:
+            if np.count_nonzero(codes == code) > (wanted & ~dim).sum() / 2 and not is_too_dark:
                 return f"Most pixels {remedy}."
-        dim = codes == Status.TOO_DIM
-        light = np.nan_to_num(photons.values) * wanted
-        # Empty space around bright cells is no reason to bin.
-        if dim.sum() <= wanted.sum() / 2 or light[dim].sum() < 0.25 * light.sum():
-            unanswered = np.isin(codes, (Status.GOOD, Status.EXTRAPOLATED), invert=True).all()
-            return (
-                f"No pixel has an answer: most are {Status(int(np.bincount(codes.ravel()).argmax())).name}."
-                if unanswered
-                else None
-            )
+        if not is_too_dark:
+            if np.isin(codes, (Status.GOOD, Status.EXTRAPOLATED)).any():
+                return None
+            tried = codes[wanted & ~dim] if (wanted & ~dim).any() else codes.ravel()
+            commonest = Status(int(np.bincount(tried).argmax()))
+            return f"No pixel has an answer: most that were tried are {commonest.name}."
         found = (
             f"{dim.sum() / wanted.sum():.0%} of the pixels have fewer than {self.min_photons:g} photons "
             "and were left out."

@@ -133,7 +133,8 @@ def _summarise(data: Decays, maps: xr.Dataset) -> None:
         print(f"{'all':16}{status.size:12,}{np.nansum(photons, dtype=float):16,.0f}")
     for name, values in maps.data_vars.items():
         if str(name).startswith("tau") and not str(name).endswith("_sd") and values.notnull().any():
-            parts = values.transpose("component", ...) if "component" in values.dims else [values]
+            each = [dim for dim in values.dims if dim in ("component", "species")]
+            parts = values.transpose(*each, ...) if each else [values]
             print(f"Median {name}: {', '.join(f'{float(part.median()):.3f}' for part in parts)} ns")
     if "warning" in maps.attrs:
         print(f"Warning: {maps.attrs['warning']}", file=sys.stderr)

@@ -25,6 +25,9 @@ def draw(data: Decays, analysis: Analysis, maps: xr.Dataset, name: str) -> Figur
     )
     maps = maps.isel(place)
     maps = maps.isel(harmonic=0) if "harmonic" in maps.dims else maps
+    title = ", ".join([name, *(f"{dim} {at}" for dim, at in place.items())])
+    if own := analysis.plot(maps, title):
+        return own
     phasor, setup = maps if "g" in maps else None, None
     if isinstance(analysis, PixelAnalysis) and "amplitude" in maps:
         image = data.isel(place).load()
@@ -35,5 +38,4 @@ def draw(data: Decays, analysis: Analysis, maps: xr.Dataset, name: str) -> Figur
                 configure("phasor", **{key: getattr(analysis, key) for key in PixelAnalysis.model_fields}),
                 image,
             )
-    title = ", ".join([name, *(f"{dim} {at}" for dim, at in place.items())])
     return overview(maps, phasor=phasor, setup=setup, title=title)

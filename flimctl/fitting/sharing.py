@@ -42,7 +42,7 @@ def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
     unknown = SharedLifetimes(log_tau * np.nan, log_tau * np.nan)
     for _ in range(_MAX_ITERATIONS):
         fixed = replace(species, start=start, bounds_ns=tuple((tau, tau) for tau in np.exp(log_tau)))
-        slope, curvature, amplitude = _profile(pools, fixed)
+        slope, curvature, amplitude, fitted = _profile(pools, fixed)
         if (overshoot := -slope @ step) > 0.6 * gain > 0.01 or (gain and not curvature.any()):
             kept = np.clip(gain / (gain + max(overshoot, 0)), 0.3, 0.7)
             log_tau, step, gain = log_tau - (1 - kept) * step, kept * step, kept * gain
@@ -60,11 +60,9 @@ def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
             supported = (
                 (moving == free).all() and (amplitude[free] > 0).all() and _resolved(log_tau, covariance)
             )
-            return (
-                SharedLifetimes(np.exp(log_tau), np.exp(log_tau) * np.sqrt(covariance.diagonal()))
-                if supported
-                else unknown
-            )
+            # Pixels that cannot be pooled leave their bias in, and the error must own up to it.
+            log_sd = np.hypot(np.sqrt(covariance.diagonal()), free * fitted / max(amplitude.sum(), 1))
+            return SharedLifetimes(np.exp(log_tau), np.exp(log_tau) * log_sd) if supported else unknown
     return unknown
 
 
@@ -86,17 +84,19 @@ def _pooled(setup: Setup) -> Setup:
 
 def _profile(
     pools: Sequence[Setup], fixed: Species
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    """Return the summed slope and curvature along each ln τ, and the summed amplitudes."""
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], int]:
+    """Return the summed slope and curvature along each ln τ, the summed amplitudes, and the fits made."""
     size, count = fixed.count + fixed.scatter, fixed.count
     slope, curvature, amplitude = np.zeros(size), np.zeros((size, size)), np.zeros(size)
+    fitted = 0
     for pool in pools:
         maps = fit_pixels(pool, fixed, profiles=True).maps
+        fitted += int(np.isfinite(maps["slope"][0]).sum())
         slope += np.nansum(maps["slope"], axis=1, dtype=np.float64)
         curvature[np.tril_indices(size)] += np.nansum(maps["curvature"], axis=1, dtype=np.float64)
         amplitude += np.nansum(maps["amplitude"], axis=1, dtype=np.float64)
     curvature += np.tril(curvature, -1).T
-    return slope[:count], curvature[:count, :count], amplitude[:count]
+    return slope[:count], curvature[:count, :count], amplitude[:count], fitted
 
 
 def _resolved(log_tau: NDArray[np.float64], covariance: NDArray[np.float64]) -> bool:

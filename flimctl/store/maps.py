@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from flimctl.errors import AnalysisError
+from flimctl.model.ragged import trimmed
 from flimctl.store.arrays import lazy_rows, open_rows, write_row
 
 
@@ -64,7 +65,7 @@ def load_block(folder: Path, index: int) -> xr.Dataset:
 
 def _dataset(folder: Path, read: Callable[[Path], Any], outer: tuple[str, ...]) -> xr.Dataset:
     description = describe_maps(folder)
-    return xr.Dataset(
+    maps = xr.Dataset(
         {
             name: ((*outer, *variable["dims"]), read(variable["path"]), variable["attrs"])
             for name, variable in description["data_vars"].items()
@@ -75,6 +76,7 @@ def _dataset(folder: Path, read: Callable[[Path], Any], outer: tuple[str, ...]) 
         },
         description["attrs"],
     )
+    return trimmed(maps)
 
 
 def _plain(value: object) -> object:
