@@ -41,7 +41,7 @@ class Analysis(BaseModel):
         """Return maps of one image. Text in ``attrs["warning"]`` is shown to the user."""
 
     def for_live_runs(self) -> Self:
-        """Return the analysis that a subscription runs: one that refuses work too long for a run to wait for."""
+        """Return the analysis that a subscription runs: one that refuses work too long to wait for."""
         return self
 
     def plot(self, maps: xr.Dataset, title: str = "") -> Figure | None:

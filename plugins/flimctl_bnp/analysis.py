@@ -66,7 +66,8 @@ class Bnp(PixelAnalysis):
             raise InputError(f"bnp needs a scanned TCSPC image with y and x, not {data}. Use lsq.")
         if data.pulses is None:
             raise InputError(
-                "bnp needs the laser pulses of each pixel. Give pulses= when reading: the dwell time of all frames over the period."
+                "bnp needs the laser pulses of each pixel. Give pulses= when reading: "
+                "the dwell time of all frames over the period."
             )
         if data.pixel_um is None:
             raise InputError("bnp needs the size of a pixel. Give pixel_um= when reading.")

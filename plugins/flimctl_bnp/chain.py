@@ -50,7 +50,7 @@ class Chain:
         return log_likelihood(self.problem.model, frame, point, self.work, True, self.blank(len(point.modes)))
 
     def modes_of(self, rows: Numbers) -> tuple[Matrix, Matrix]:
-        """Return each mode's prior variance and its deviation's slope by ln length, for these species' rows."""
+        """Return each mode's prior variance and its deviation's slope by ln length, for these species."""
         out = np.empty((len(rows), 2, *self.point.modes.shape[1:]), np.float32)
         for row, own in zip(rows, out, strict=True):
             describe_modes(
@@ -60,7 +60,8 @@ class Chain:
 
     def strength(self, variance: Matrix, information: Numbers) -> Matrix:
         """Return how much more the data knows of each mode than its prior does."""
-        return variance * self.problem.model.geometry.seen * information[:, None, None].astype(np.float32)
+        known: Matrix = self.problem.model.geometry.seen * information[:, None, None].astype(np.float32)
+        return variance * known
 
     def reframe(self, information: Numbers, tethers: Numbers = _NO_TETHERS) -> None:
         """Express the same maps in other coordinates."""

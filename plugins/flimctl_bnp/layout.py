@@ -76,7 +76,8 @@ def arrange(outcome: Outcome, problem: Problem, scan: Scan, pixel_um: float, cha
     maps["status"] = (_MAP[1:], np.where(wanted, status, Status.MASKED).astype(np.uint8), status_attrs())
     if not converged:
         maps.attrs["warning"] = (
-            f"The chains have not converged (R-hat up to {max(census.rhat, *rhat):.2f}), so do not trust these numbers. "
+            f"The chains have not converged (R-hat up to {max(census.rhat, *rhat):.2f}), "
+            "so do not trust these numbers. "
             "Raise time_budget_s, or use binning or a smaller region."
             if refiners
             else "The chains do not agree that there is no species. Raise time_budget_s."

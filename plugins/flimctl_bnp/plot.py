@@ -14,7 +14,8 @@ def overview(maps: xr.Dataset, title: str = "") -> Figure:
     panels = maps.sizes["species"] + 1
     height = float(np.clip(11 / panels * rows / columns, 1, 5))
     figure = Figure(figsize=(12, height + 4), layout="constrained")
-    upper, lower = figure.subfigures(2, height_ratios=[height + 0.9, 3])
+    grid = figure.add_gridspec(2, height_ratios=[height + 0.9, 3])
+    upper, lower = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     doubtful = bool((maps["status"] == Status.NOT_CONVERGED).any())
     figure.suptitle(
         f"{title}{' (NOT CONVERGED)' * doubtful}", parse_math=False, color="red" if doubtful else "black"

@@ -19,7 +19,7 @@ OFFSET, DARK, AFTERPULSING = range(3)
 # The mean of ln(detections per pulse), ln τ in ns, and the process's ln amplitude and ln length in knots.
 LEVEL, LOG_TAU, LOG_AMPLITUDE, LOG_LENGTH = range(4)
 
-# The paper's: beta-Bernoulli loads on 6 slots with γ = 3, normal levels, and exponential decay rates.
+# The paper's: beta-Bernoulli loads on 6 slots with gamma = 3, normal levels, and exponential decay rates.
 SLOTS, LOAD = 6, 3 / 8
 _LEVEL_MEAN, _LEVEL_SD = -3.6, 3.0
 _MEAN_RATE_PER_NS = 5.0
@@ -93,7 +93,7 @@ def add_priors(priors: Priors, numbers: Numbers, slopes: Numbers) -> float:
             score = (numbers[m, LOG_AMPLITUDE + i] - priors.process_mean[i]) / PROCESS_SD
             value -= 0.5 * score * score
             slopes[m, LOG_AMPLITUDE + i] -= score / PROCESS_SD
-    return value
+    return float(value)
 
 
 def draw_species(priors: Priors, random: np.random.Generator, *, from_bridge: bool) -> Numbers:

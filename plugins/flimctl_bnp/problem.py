@@ -1,7 +1,8 @@
 """One image as the sampler takes it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class Scan(NamedTuple):
 
 def read_scan(setup: Setup, timing: Timing) -> Scan:
     """Return an image's photons and pulses, or say why it has none to give."""
-    data, sizes = setup.data, {dim: setup.data.pixel_sizes[dim] for dim in ("y", "x")}
+    data = setup.data
+    sizes: dict[Hashable, int] = {dim: data.pixel_sizes[dim] for dim in ("y", "x")}
     counts = data.counts.transpose("delay", "y", "x").values
     histogram = np.zeros((BINS, *sizes.values()), np.float32)
     for part, delays in zip(
@@ -62,7 +64,8 @@ def read_scan(setup: Setup, timing: Timing) -> Scan:
     pulses = (pulses - photons * max(data.noise.dead_time_ns / data.period_ns - 0.5, 0)) * wanted
     if (photons > np.nan_to_num(pulses)).any():
         raise InputError(
-            "Some pixels have more photons than pulses. pulses= is the dwell time of all frames over the period."
+            "Some pixels have more photons than pulses. pulses= is the dwell time of all frames "
+            "over the period."
         )
     return Scan(histogram, np.nan_to_num(pulses).astype(np.float32))
 
@@ -82,6 +85,10 @@ class Problem:
     """The value of `DARK` where it is not sampled."""
     spacing_px: float
     field_of_view: tuple[slice, slice]
+
+    def with_priors(self, priors: Priors) -> Problem:
+        """Return this problem under other priors."""
+        return replace(self, model=self.model._replace(priors=priors))
 
 
 def pose(

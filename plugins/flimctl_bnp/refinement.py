@@ -22,6 +22,7 @@ class Refiner:
     """One chain, its draws of the numbers and of a few map points, and the sums of its maps."""
 
     def __init__(self, problem: Problem, start: Lifetimes, random: np.random.Generator) -> None:
+        problem = problem.with_priors(problem.model.priors._replace(bridge_level=np.nan))
         tau_ns = start.tau_ns * random.uniform(0.95, 1.05, start.tau_ns.size)
         self.chain = Chain(problem, flat_start(problem, tau_ns, start.photons / start.photons.sum()), random)
         self.metric: Metric = self.chain.tether()

@@ -39,7 +39,7 @@ class Outcome:
 
     @cached_property
     def diagnostics(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each species' worst R-hat and least effective sample size, over its lifetime and some map points."""
+        """Each species' worst R-hat and least effective sample size, of its lifetime and some map points."""
         probes = np.array([refiner.probes for refiner in self.refiners])
         watched = np.concatenate(
             [probes.reshape(*probes.shape[:3], -1), self.numbers[:, :, 1:, [LOG_TAU]]], -1

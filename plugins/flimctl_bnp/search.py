@@ -82,7 +82,7 @@ def take_census(searchers: list[Searcher]) -> Census:
     weights = (weights + 1e-300) / (weights + 1e-300).sum()
     probability = np.bincount(counts.astype(int), weights, SLOTS + 1)
     likely = counts == probability.argmax()
-    typical = np.median(
+    tau_ns, photons = np.median(
         [draw.lifetimes for draw, chosen in zip(draws, likely, strict=True) if chosen], axis=0
     )
     # Plain R-hat, with a floor on the variance within chains: they may all be sure, and rightly so.
@@ -90,4 +90,4 @@ def take_census(searchers: list[Searcher]) -> Census:
     rhat = np.sqrt(1 + by_chain.mean(axis=1).var(ddof=1) / (by_chain.var(axis=1).mean() + 0.1))
     dark, afterpulsing = np.array([draw.detector[[DARK, AFTERPULSING]] for draw in draws]).T
     is_clear = [part.mean() > _CLEAR_SD * part.std() for part in (dark, afterpulsing, dark + afterpulsing)]
-    return Census(probability, *typical, np.asarray(rhat), np.array(any(is_clear)))
+    return Census(probability.astype(float), tau_ns, photons, np.asarray(rhat), np.array(any(is_clear)))
