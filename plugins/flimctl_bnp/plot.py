@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from flimctl.api import Status
 
@@ -29,9 +30,9 @@ def overview(maps: xr.Dataset, title: str = "") -> Figure:
     for axes, (image, name, unit) in zip(upper.subplots(1, panels, squeeze=False)[0], images, strict=True):
         shown = axes.imshow(image, extent=extent, vmin=0, cmap="magma")
         axes.set(title=name, xlabel="µm")
-        upper.colorbar(shown, ax=axes, label=unit, location="bottom", shrink=0.9).formatter.set_powerlimits(
-            (-2, 3)
-        )  # type: ignore[attr-defined]
+        ticks = ScalarFormatter()
+        ticks.set_powerlimits((-2, 3))
+        upper.colorbar(shown, ax=axes, label=unit, location="bottom", shrink=0.9, format=ticks)
     lifetimes, counts = lower.subplots(1, 2, width_ratios=[3, 1])
     for own in species:
         draws = own["draws_tau"].values.ravel()
