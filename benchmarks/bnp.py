@@ -1,6 +1,5 @@
 """`bnp` against its targets, on scenes whose truth is known. Name parts to run only those."""
 
-import resource
 import sys
 import time
 import warnings
@@ -9,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 import flimctl
+from benchmarks.timing import peak_gb
 from tests.bnp_scenes import PSF_SD_UM, Scene, blobs, process, strip
 
 
@@ -22,9 +22,9 @@ def span(values: object, style: str) -> str:
     return f"{np.min(values):{style}} to {np.max(values):{style}}"
 
 
-def report(name: str, scenes: list[Scene]) -> None:
+def report(name: str, scenes: list[Scene], **settings: object) -> None:
     """Print a line for each scene and a summary. Errors are those of the runs that found three species."""
-    rows, runs = [], [(scene, *sample(scene)) for scene in scenes]
+    rows, runs = [], [(scene, *sample(scene, **settings)) for scene in scenes]
     for scene, maps, seconds in runs:
         print(f"  {seconds:.0f} s, τ {maps['tau'].values.round(3)} ± {maps['tau_sd'].values.round(3)}")
         if maps.sizes["species"] == 3:
@@ -69,8 +69,9 @@ def gaps() -> None:
 
 
 def large() -> None:
-    report("256 × 256, 100 photons", [blobs(0, side=256)])
-    print(f"Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    began = time.process_time()
+    report("256 × 256, 100 photons", [blobs(0, side=256)], time_budget_s=7200)
+    print(f"  {(time.process_time() - began) / 60:.0f} processor minutes; peak memory {peak_gb():.2f} GB")
 
 
 if __name__ == "__main__":

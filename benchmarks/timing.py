@@ -1,5 +1,6 @@
-"""How every benchmark takes a time."""
+"""How every benchmark takes a time, and the memory."""
 
+import resource
 import time
 from collections.abc import Callable
 from unittest.mock import patch
@@ -23,3 +24,8 @@ def one_thread_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """Return the least wall time with flimctl held to one thread."""
     with patch.object(numba.config, "NUMBA_NUM_THREADS", 1):
         return best_seconds(work, repeats)[0]
+
+
+def peak_gb() -> float:
+    """Return the most memory that this process has held, on Linux."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

@@ -53,7 +53,9 @@ def simulate(random, species=None):
             draw_species(empty.model.priors, random, from_bridge=False)
             for _ in range(species or random.binomial(SLOTS, LOAD))
         ]
-        truth = Chain(empty, np.array([[random.normal(), *random.exponential(size=2), 0], *rows]), random)
+        truth = Chain(
+            empty, np.array([[random.normal(), random.pareto(1), random.exponential(), 0], *rows]), random
+        )
         truth.point.modes[:] = truth.white_noise(len(rows))
         truth.predict()
         rates = truth.work.rates[: len(rows) + 1, :SIDE, :SIDE].astype(float).clip(max=10)

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import Channel, PulsedLaser, Raster, Scanner, Settable, TcspcModule
-from flimctl.plans.series import Series, record
+from flimctl.plans.series import Series, once, record
 
 logger = logging.getLogger(__name__)
 
@@ -142,8 +142,7 @@ def raster_scan(
         yield from bpp.rewindable_wrapper(bps.collect(tcspc, name="records"), False)
 
     def scans() -> MsgGenerator[None]:
-        # Neither this nor collecting may be replayed after a pause.
-        yield from bpp.rewindable_wrapper(bps.declare_stream(tcspc, name="records", collect=True), False)
+        yield from once(lambda: bps.declare_stream(tcspc, name="records", collect=True))
         yield from bpp.finalize_wrapper(arguments.run(steps, lambda: _fly(tcspc, raster, [laser])), collect())
 
     yield Msg("configure", tcspc, raster)

@@ -98,17 +98,39 @@ class Series(BaseModel):
 def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[Any]:
     """Trigger `detector` and emit one event: exactly one, wherever a pause falls. Return its reading."""
     yield from bps.trigger(detector, wait=True)
+    return (yield from emit([detector, *others]))
 
-    def emit() -> MsgGenerator[Any]:
-        yield from bps.create()
-        reading = yield from bps.read(detector)
-        for device in others:
-            yield from bps.read(device)
-        yield from bps.save()
-        return reading
 
-    # A pause just after the event would otherwise replay it.
-    return (yield from bpp.rewindable_wrapper(emit(), False))
+def emit(devices: Sequence[Any], stream: str = "primary") -> MsgGenerator[Any]:
+    """Read devices into exactly one event, and return the first one's reading."""
+
+    def bundle() -> MsgGenerator[Any]:
+        is_running = yield from _is_running()
+        yield from bps.create(stream)
+        readings = []
+        for device in devices:
+            readings.append((yield Msg("read", device)))
+        is_whole = None not in readings
+        yield from bps.save() if is_whole or not is_running else bps.drop()
+        return readings[0] if is_whole else None
+
+    return (yield from once(bundle))
+
+
+def once(attempt: Callable[[], MsgGenerator[Any]]) -> MsgGenerator[Any]:
+    """Take steps that must not be replayed after a pause, and again only if one cut them short.
+
+    Bluesky answers None to a message that a pause cancelled.
+    """
+    is_running = yield from _is_running()
+    while (answer := (yield from bpp.rewindable_wrapper(attempt(), False))) is None and is_running:
+        pass
+    return answer
+
+
+def _is_running() -> MsgGenerator[bool]:
+    """Return False for a plan that is only being inspected, and gets no answers at all."""
+    return (yield Msg("rewindable", None, None)) is not None
 
 
 def _from_numpy(value: object) -> object:

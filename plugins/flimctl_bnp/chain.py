@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from flimctl_bnp.posterior import TETHER_SD, Frame, Point, log_likelihood, predict, work_for
 from flimctl_bnp.priors import (
     AFTERPULSING,
+    BACKGROUND_SHARE,
     DARK,
     LEVEL,
     LOG_AMPLITUDE,
@@ -126,8 +127,8 @@ def flat_start(problem: Problem, tau_ns: Numbers, share: Numbers) -> Numbers:
     """Return the numbers of evenly spread species with these shares of the photons."""
     priors = problem.model.priors
     numbers = np.zeros((len(tau_ns) + 1, 4))
-    numbers[0, [DARK, AFTERPULSING]] = 0.5 * priors.free[0, [DARK, AFTERPULSING]]
-    numbers[0, DARK] += problem.known_dark
-    numbers[1:, LEVEL] = np.log(share * problem.photons / problem.model.counts.pulses.sum(dtype=float))
+    numbers[0, [DARK, AFTERPULSING]] = problem.first_dark, 0.5 * priors.free[0, AFTERPULSING]
+    photons = problem.photons * max(1 - problem.first_dark * BACKGROUND_SHARE, 0.01)
+    numbers[1:, LEVEL] = np.log(share * photons / problem.model.counts.pulses.sum(dtype=float))
     numbers[1:, LOG_TAU], numbers[1:, LOG_AMPLITUDE:] = np.log(tau_ns), priors.process_mean
     return numbers

@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
 
 from flimctl.api import Status
 
@@ -25,14 +24,13 @@ def overview(maps: xr.Dataset, title: str = "") -> Figure:
     species = [maps.isel(species=index) for index in range(panels - 1)]
     images = [(4 * maps["photons"], "Recorded", "photons a pixel")]
     images += [
-        (own["rate"], f"{own['tau']:.3f} ± {own['tau_sd']:.3f} ns", "detections a pulse") for own in species
+        (1000 * own["rate"], f"{own['tau']:.3f} ± {own['tau_sd']:.3f} ns", "detections in 1,000 pulses")
+        for own in species
     ]
     for axes, (image, name, unit) in zip(upper.subplots(1, panels, squeeze=False)[0], images, strict=True):
         shown = axes.imshow(image, extent=extent, vmin=0, cmap="magma")
         axes.set(title=name, xlabel="µm")
-        ticks = ScalarFormatter()
-        ticks.set_powerlimits((-2, 3))
-        upper.colorbar(shown, ax=axes, label=unit, location="bottom", shrink=0.9, format=ticks)
+        upper.colorbar(shown, ax=axes, label=unit, location="bottom", shrink=0.9)
     lifetimes, counts = lower.subplots(1, 2, width_ratios=[3, 1])
     for own in species:
         draws = own["draws_tau"].values.ravel()

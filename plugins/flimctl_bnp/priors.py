@@ -14,7 +14,7 @@ from flimctl_bnp.arrivals import LONGEST_NS, MAX_OFFSET, SHORTEST_NS
 
 type Numbers = NDArray[np.float64]
 
-# The backgrounds are in units of their priors' means.
+# The backgrounds are in units of `BACKGROUND_SHARE` of the photons.
 OFFSET, DARK, AFTERPULSING = range(3)
 # The mean of ln(detections per pulse), ln τ in ns, and the process's ln amplitude and ln length in knots.
 LEVEL, LOG_TAU, LOG_AMPLITUDE, LOG_LENGTH = range(4)
@@ -78,9 +78,10 @@ def add_priors(priors: Priors, numbers: Numbers, slopes: Numbers) -> float:
     """Add the log prior's slopes, and return it but for a constant."""
     value = -0.5 * numbers[0, OFFSET] ** 2
     slopes[0, OFFSET] -= numbers[0, OFFSET]
-    for column in (DARK, AFTERPULSING):
-        value -= numbers[0, column]
-        slopes[0, column] -= 1.0
+    # Dark counts have a long tail, or a species of a long lifetime would be invented in their place.
+    value -= 2 * math.log(1 + numbers[0, DARK]) + numbers[0, AFTERPULSING]
+    slopes[0, DARK] -= 2 / (1 + numbers[0, DARK])
+    slopes[0, AFTERPULSING] -= 1.0
     for m in range(1, len(numbers)):
         level, decay = numbers[m, LEVEL], math.exp(-numbers[m, LOG_TAU]) / _MEAN_RATE_PER_NS
         own, bridge = level_densities(priors.bridge_level, level)

@@ -81,8 +81,8 @@ class Problem:
     """How many the wanted pixels cover."""
     detector_information: NDArray[np.float64]
     """Roughly what the data knows of the offset, the dark counts and the afterpulsing."""
-    known_dark: float
-    """The value of `DARK` where it is not sampled."""
+    first_dark: float
+    """The value of `DARK` at the start, and for good if it is not sampled."""
     spacing_px: float
     field_of_view: tuple[slice, slice]
 
@@ -126,17 +126,26 @@ def pose(
         priors,
     )
     knots = np.count_nonzero(pulses) / spacing_px**2
-    information = _detector_information(timing, scan.histogram.sum(axis=(1, 2), dtype=float))
+    decay = scan.histogram.sum(axis=(1, 2), dtype=float)
     return Problem(
         model,
         timing,
         photons,
         float(knots),
-        information,
-        (dark_rate or 0) / priors.dark_unit,
+        _detector_information(timing, decay),
+        _dark_guess(timing, decay) if dark_rate is None else dark_rate / priors.dark_unit,
         spacing_px,
         (y.field_of_view, x.field_of_view),
     )
+
+
+def _dark_guess(timing: Timing, decay: NDArray[np.float64]) -> float:
+    """Chains that start with too few dark counts keep a species of a very long lifetime in their place."""
+    flat = timing.arrivals.flat
+    sixth = (6 * (flat.cumsum() - flat / 2)).astype(int).clip(max=5)
+    floor = np.min(np.bincount(sixth, decay + 1e-9) / np.bincount(sixth, flat + 1e-30)) / max(decay.sum(), 1)
+    # A low floor is mostly the tail of the decay.
+    return float(0.5 + 0.98 * min(floor, 1) ** 1.5 / BACKGROUND_SHARE)
 
 
 def _detector_information(timing: Timing, decay: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import threading
 
@@ -44,6 +45,21 @@ def test_dark_in_a_pause_and_after_any_ending(confocal, engine, monkeypatch, cap
     assert engine.documents[-1][1]["exit_status"] == "success"
     assert at_rest(confocal)
     assert "Failed to" not in caplog.text
+
+
+@pytest.mark.parametrize("device", ["tcspc", "laser"])
+def test_a_pause_that_cuts_a_reading_short_loses_no_event(confocal, engine, monkeypatch, device):
+    async def slow_read():
+        monkeypatch.undo()
+        in_thread(engine.request_pause)()
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(getattr(confocal[device], "progress", confocal[device]), "read", slow_read)
+    with pytest.raises(RunEngineInterrupted):
+        engine(plan_for(confocal, **FAST, repeats=2))
+    engine.resume()
+    events = [doc["data"] for name, doc in engine.documents if name == "event"]
+    assert [(event["tcspc_lines"], event["laser_power_percent"]) for event in events] == [(6, 100)] * 2
 
 
 @pytest.mark.parametrize("ending", ["abort", "halt"])

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-import arviz_stats
 import numpy as np
 import pytest
+from arviz_stats import summary
 from bnp_measured import authors_example
 from bnp_scenes import PSF_SD_UM, RESPONSE, blobs, strip
 
@@ -16,7 +16,7 @@ def bnp(data, **settings):
 
 
 def test_three_species_with_their_maps():
-    scene = blobs(1, photons=400, side=16)
+    scene = blobs(1, photons=400, side=12)
     maps = bnp(scene.data)
     assert (maps["status"] == Status.GOOD).all()
     assert maps["species_probability"].sel(count=3) > 0.5
@@ -25,8 +25,8 @@ def test_three_species_with_their_maps():
     assert abs(maps["rate"] - scene.rate).mean() < 0.2 * scene.rate.mean()
     assert 0.88 < ((maps["rate_low"] < scene.rate) & (scene.rate < maps["rate_high"])).mean() < 0.995
     assert maps["photons"].sum() == scene.data.counts.sum()
-    summary = arviz_stats.summary(posterior(maps), var_names=["tau"], round_to=6)
-    assert summary["mean"].values == pytest.approx(maps["tau"].values, rel=0.01)
+    table = summary(posterior(maps), var_names=["tau"], round_to=6)
+    assert table["mean"].values == pytest.approx(maps["tau"].values, rel=0.01)
 
 
 @pytest.mark.parametrize(("gap_ns", "even", "count"), [(0.8, False, 3), (0.0, False, 2), (0.0, True, 2)])
@@ -35,13 +35,13 @@ def test_it_counts_lifetimes_and_not_maps(gap_ns, even, count):
 
 
 def test_a_measured_response_with_an_offset_and_background():
-    scene = blobs(2, photons=400, side=12, tau_ns=(1.0, 3.5), dark=30, afterpulsing=0.02)
+    scene = blobs(2, photons=400, side=12, tau_ns=(1.0, 3.5), dark=200, afterpulsing=0.02)
     early = replace(RESPONSE, center_ns=RESPONSE.center_ns - 0.3)
     record = flimctl.expected_counts(scene.data.delay_ns, period_ns=12.8, response=early, tau_ns=1e-3)
     maps = bnp(replace(scene.data, response=flimctl.MeasuredResponse(1e5 * record)))
     assert (abs(maps["tau"] - scene.tau_ns) < 3 * maps["tau_sd"]).all()
     assert float(maps["response_shift_ns"] + maps["response_offset"]) == pytest.approx(0.3, abs=0.05)
-    assert float(maps["dark_rate"]) * scene.data.pulses == pytest.approx(30, abs=8)
+    assert float(maps["dark_rate"]) * scene.data.pulses == pytest.approx(200, abs=25)
 
 
 def test_photons_outside_a_mask_have_no_say():

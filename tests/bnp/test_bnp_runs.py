@@ -72,9 +72,9 @@ def test_a_scan_is_analysed_live_and_from_the_store(tmp_path):
     with flimctl.Session("sim-confocal", store=tmp_path) as session:
         session.subscribe("bnp", **settings)
         devices = (session.devices[name] for name in ("scanner", "tcspc", "laser"))
-        (uid,) = session.RE(raster_scan(*devices, shape=(8, 8), dwell_s=1e-4, channels=["green"]))
-        live = session.results(uid, "bnp").squeeze("channel").load()
-        offline = bnp(session.db[uid], **settings).squeeze("channel")
+        (uid,) = session.RE(raster_scan(*devices, shape=(8, 8), dwell_s=4e-5, channels=["green"]))
+        live = session.results(uid, "bnp").load()
+        offline = bnp(session.db[uid], **settings)
     assert offline["tau"].count() > 0
     assert live["rate"].dropna("species", how="all").equals(offline["rate"].dropna("species", how="all"))
 
