@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
-NAMES = ["lsq", "phasor", "memory", "records", "camera", "live", "scan"]
+NAMES = [
+    *("lsq", "phasor", "memory", "records", "published", "commands"),
+    *("camera", "live", "scan", "calibration", "mosaic"),
+    *("ann", "ann_limits", "bnp", "bnp_ranks"),
+]
 
 for name in NAMES:
     print(f"\n## {name}\n", flush=True)

@@ -1,13 +1,16 @@
 from .analysis.apply import analyze as analyze
+from .calibrating.gates import calibrate_gates as calibrate_gates
 from .errors import AnalysisError as AnalysisError
 from .errors import FlimctlError as FlimctlError
 from .errors import FlimctlWarning as FlimctlWarning
 from .errors import InputError as InputError
 from .io.images import read_labels as read_labels
+from .io.ome_zarr import open_ome_zarr as open_ome_zarr
 from .io.read import read as read
 from .model.calibration import Calibration as Calibration
 from .model.decays import Decays as Decays
 from .model.devices import DeviceError as DeviceError
+from .model.dye import Dye as Dye
 from .model.noise import Analog as Analog
 from .model.noise import Binomial as Binomial
 from .model.noise import Poisson as Poisson
@@ -16,7 +19,9 @@ from .model.response import GateResponse as GateResponse
 from .model.response import GaussianResponse as GaussianResponse
 from .model.response import MeasuredResponse as MeasuredResponse
 from .model.status import Status as Status
+from .mosaic.stitching import stitch as stitch
 from .physics.curves import expected_counts as expected_counts
+from .physics.design import choose_gates as choose_gates
 from .physics.precision import lifetime_bound_ns as lifetime_bound_ns
 from .regions.labels import label_by_intensity as label_by_intensity
 from .regions.labels import label_by_phasor as label_by_phasor
@@ -24,4 +29,5 @@ from .regions.table import region_table as region_table
 from .regions.table import write_csv as write_csv
 from .regions.unmixing import unmix as unmix
 from .session import Session as Session
+from .store.calibrations import calibrations as calibrations
 from .store.catalog import open_store as open_store

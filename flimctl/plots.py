@@ -67,7 +67,7 @@ def overview(
     )
     scale = Normalize(0.98 * low_ns, 1.02 * high_ns)
     if is_image:
-        _draw_map(axes["map"], tau_ns, photons, scale, maps.attrs.get("pixel_um"))
+        _draw_map(axes["map"], tau_ns, maps.get("intensity", photons), scale, maps.attrs.get("pixel_um"))
     if "histogram" in axes:
         margin_ns = 0.2 * (high_ns - low_ns) + 0.02 * abs(high_ns)
         counts, edges = np.histogram(

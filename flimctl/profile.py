@@ -17,8 +17,10 @@ from flimctl.errors import InputError, suggest, validated
 from flimctl.hardware.instrument import Control, Instrument
 from flimctl.hardware.laser import LaserBase
 from flimctl.model.devices import Channel, DeviceError
+from flimctl.model.dye import Dye
 
 MAX_BYTES = 1_000_000
+_DYES = ("reference", "check")
 
 type Overrides = Mapping[str, Mapping[str, object]]
 
@@ -29,6 +31,7 @@ class _Tables(BaseModel):
     description: str = ""
     devices: dict[str, dict[str, Any]]
     channels: dict[str, dict[str, Any]] = {}
+    dyes: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,14 @@ class Profile:
         Each device's ``driver`` and settings, by name.
     channels
         For each channel, the values of signals by device.
+    dyes
+        The ``reference`` and the ``check`` for calibrating, if the instrument has its own.
     """
 
     path: Path
     devices: Mapping[str, Mapping[str, Any]]
     channels: Mapping[str, Mapping[str, Any]]
+    dyes: Mapping[str, Dye]
 
     @contextlib.contextmanager
     def connect(self, data_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
@@ -115,7 +121,12 @@ def load_profile(profile: str | os.PathLike[str], overrides: Overrides | None = 
         if name not in tables.devices:
             raise InputError(f"Profile {path.name} has no device {name!r}. {suggest(name, tables.devices)}")
         tables.devices[name].update(settings)
-    return Profile(path, tables.devices, tables.channels)
+    dyes = {}
+    for name, table in tables.dyes.items():
+        if name not in _DYES:
+            raise InputError(f"Profile {path.name}: {name!r} is no part for a dye. {suggest(name, _DYES)}")
+        dyes[name] = validated(Dye, dict(table), owner=f"Profile {path.name}, dye {name!r}")
+    return Profile(path, tables.devices, tables.channels, dyes)
 
 
 def _driver(name: str, table: Mapping[str, Any]) -> type[Instrument]:

@@ -42,6 +42,8 @@ class Session:
         The RunEngine.
     devices
         The profile's devices, by name.
+    dyes
+        The profile's dyes, as the plan `calibrate` takes them.
     db
         The store's acquisitions, as a databroker catalogue. ``db.results`` holds the results.
     """
@@ -57,6 +59,7 @@ class Session:
         if not 0 < analysis_timeout_s <= 1e6:
             raise InputError(f"analysis_timeout_s is {analysis_timeout_s}. Give up to a million seconds.")
         described = load_profile(profile, overrides)
+        self.dyes: dict[str, Any] = dict(described.dyes)
         with contextlib.ExitStack() as stack:
             # The devices come first, so that a wrong profile leaves no empty store behind.
             hardware = stack.enter_context(contextlib.ExitStack())

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
-from event_model import DocumentRouter, RunRouter
+from event_model import RunRouter
 
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.blocks import Blocks
 from flimctl.analysis.discovery import AnalysisLike, configure, identity, installed_analyses
 from flimctl.analysis.lane import Lane, OnMaps, recipe
 from flimctl.errors import InputError, suggest
+from flimctl.store.calibrations import is_calibration
 from flimctl.store.catalog import Store
+from flimctl.store.following import Following
 from flimctl.store.layout import Layout
-from flimctl.store.reading import locate, source_in
+from flimctl.store.reading import locate
 from flimctl.store.results import find_result
 from flimctl.store.source import Source
 
@@ -28,7 +30,13 @@ class Analyses:
         self._store = store
         self._timeout_s = timeout_s
         self._subscribed: dict[str, Lane] = {}
-        self._router = RunRouter([lambda name, start: ([_Follower(self._subscribed)], [])])
+        self._router = RunRouter(
+            [lambda name, start: ([] if is_calibration(start) else [Following(self._offer)], [])]
+        )
+
+    def _offer(self, source: Source, layout: Layout, ended: bool) -> None:
+        for lane in list(self._subscribed.values()):
+            lane.offer(source, layout, ended=ended)
 
     def __call__(self, name: str, document: Any) -> None:
         try:
@@ -110,40 +118,3 @@ def _finish(lane: Lane) -> None:
         lane.finish()
     finally:
         lane.cancel()
-
-
-class _Follower(DocumentRouter):
-    """Learns from one run's documents where its images are, and offers them to the lanes."""
-
-    def __init__(self, lanes: Mapping[str, Lane]) -> None:
-        super().__init__()
-        self._lanes = lanes
-        self._descriptors: dict[str, Any] = {}
-        self._uris: dict[str, str] = {}
-        self._source: Source | None = None
-
-    def start(self, doc: Any) -> None:
-        self._uid = doc["uid"]
-        self._layout = Layout(doc)
-
-    def descriptor(self, doc: Any) -> None:
-        if doc["name"] == "primary":
-            self._descriptors[doc["uid"]] = doc
-
-    def stream_resource(self, doc: Any) -> None:
-        self._uris[doc["data_key"]] = doc["uri"]
-
-    def event(self, doc: Any) -> Any:
-        if descriptor := self._descriptors.get(doc["descriptor"]):
-            self._source = self._source or source_in(self._uid, descriptor, self._uris.__getitem__)
-            if self._source:
-                self._source.add(doc["data"], self._layout)
-                self._offer(ended=False)
-
-    def stop(self, doc: Any) -> None:
-        self._offer(ended=True)
-
-    def _offer(self, *, ended: bool) -> None:
-        if self._source:
-            for lane in list(self._lanes.values()):
-                lane.offer(self._source, self._layout, ended=ended)

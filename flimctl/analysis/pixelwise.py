@@ -14,12 +14,13 @@ from pydantic import Field, FiniteFloat, InstanceOf, NonNegativeFloat, model_val
 
 from flimctl.analysis.base import Analysis
 from flimctl.errors import InputError
+from flimctl.fitting.pooled import bad_pixels
 from flimctl.fitting.setup import Setup, Variables
 from flimctl.io.images import read_labels
 from flimctl.io.read import read
 from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
-from flimctl.model.maps import check_fits
+from flimctl.model.maps import check_fits, flatten_map
 from flimctl.model.noise import Poisson
 from flimctl.model.pooling import pool_sum
 from flimctl.model.status import Status, status_attrs
@@ -63,6 +64,9 @@ class PixelAnalysis(Analysis):
         """Return the maps of one image."""
         setup = self.setup(data)
         variables = self.measure(setup)
+        variables |= _intensity(setup.data, variables["photons"])
+        if "tau_sd" in variables and self.reference is None:
+            add_calibration_error(setup.data, variables["tau_sd"].values)
         own = setup.data.counts.coords.variables
         maps = xr.Dataset(
             variables, coords={name: coord for name, coord in own.items() if "delay" not in coord.dims}
@@ -161,6 +165,27 @@ class PixelAnalysis(Analysis):
             ):
                 return f"{found} Use binning={factor * self.binning}."
         return f"{found} No binning helps: record more photons."
+
+
+def add_calibration_error(data: Decays, tau_sd_ns: NDArray[np.floating]) -> None:
+    """Widen, in place, deviations that end in the image's pixels."""
+    if data.calibration and data.calibration.tau_floor_ns is not None:
+        floor_ns, by_pixel = (
+            flatten_map(data.calibration.tau_floor_ns, data.pixel_sizes),
+            tau_sd_ns.reshape(-1, data.counts.size // data.delay_ns.size, copy=False),
+        )
+        np.sqrt(by_pixel**2 + floor_ns**2, out=by_pixel)
+
+
+def _intensity(data: Decays, photons: xr.Variable[Any, Any]) -> Variables:
+    """Return the counts as a dark-free, even detector would have recorded them, given a flat field."""
+    if data.calibration is None or data.calibration.flat_field is None:
+        return {}
+    known, sizes = data.calibration, data.pixel_sizes
+    dark = flatten_map(0 if known.dark_counts is None else known.dark_counts, sizes) * data.delay_ns.size
+    flat = flatten_map(data.calibration.flat_field, sizes)
+    values = (photons.values.ravel() - dark) / np.where(bad_pixels(data) | (flat <= 0), np.nan, flat)
+    return {"intensity": photons.copy(data=values.reshape(photons.shape))}
 
 
 def as_maps(

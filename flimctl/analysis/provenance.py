@@ -31,6 +31,7 @@ def provenance(analysis: Analysis, data: Decays) -> dict[str, Any]:
         "source": data.source,
         "period_ns": float(data.period_ns),
         "calibration": json.dumps(data.calibration, default=_describe),
+        "calibration_source": (data.calibration and data.calibration.source) or "none",
     }
 
 

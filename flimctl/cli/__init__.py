@@ -87,6 +87,25 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--out", type=Path, metavar="FILE.npz", help="default: the cache, where ann finds it")
 
+    stitch = commands.add_parser("stitch", parents=[store], help="turn a mosaic into one OME-Zarr map")
+    stitch.add_argument("source", metavar="RUN", help="a run's uid or scan number, or -1 for the last")
+    stitch.add_argument("--with", dest="analysis", default="lsq", metavar="NAME", help="default: lsq")
+    stitch.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for analyze")
+    stitch.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+
+    calibrate = commands.add_parser("calibrate", parents=[store], help="calibrate a detector on two dyes")
+    calibrate.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
+    calibrate.add_argument("--detector", metavar="NAME", help="needed if the profile has several")
+    calibrate.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="reference or check, in ns, for a dye put in by hand; tolerance_ns, valid_days, exposure_s, ...",
+    )
+    calibrate.add_argument("--list", action="store_true", help="only show the past calibrations")
+    calibrate.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+
     shell = commands.add_parser("shell", parents=[store], help="open IPython with an instrument ready")
     shell.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
 

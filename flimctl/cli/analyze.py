@@ -32,19 +32,19 @@ def run(args: argparse.Namespace) -> None:
     """Analyse one source, and write its results without replacing earlier ones."""
     args.analysis = args.analysis or "lsq"
     fields = analysis_class(args.analysis).model_fields
-    given = dict(map(_key_and_value, args.set))
+    given = dict(map(key_and_value, args.set))
     readers = [reader_class(Path(path)) for path in (args.source, args.irf) if path and Path(path).exists()]
     for_reading = set(Metadata.model_fields).union(*(reader.model_fields for reader in readers)) - set(fields)
     analysis = configure(
         args.analysis, **{key: value for key, value in given.items() if key not in for_reading}
     )
-    with _opened(args.source, args.store) as (source, name):
+    with opened(args.source, args.store) as (source, name):
         data = read(
             source, response=args.irf, **{key: value for key, value in given.items() if key in for_reading}
         )
         print(data, flush=True)
         args.out.mkdir(parents=True, exist_ok=True)
-        stem = _unused_stem(args.out, f"{name}-{args.analysis}")
+        stem = unused_stem(args.out, f"{name}-{args.analysis}")
         if args.regions:
             _write_table(data, analysis, args.regions, stem)
             return
@@ -68,7 +68,8 @@ def settings_help(name: str) -> str:
     return "\n".join(lines)
 
 
-def _key_and_value(text: str) -> tuple[str, Any]:
+def key_and_value(text: str) -> tuple[str, Any]:
+    """Return what one ``--set`` says."""
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set {text} has no value. Write it as KEY=VALUE, such as binning=4.")
@@ -79,7 +80,7 @@ def _key_and_value(text: str) -> tuple[str, Any]:
 
 
 @contextlib.contextmanager
-def _opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
+def opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
     """Yield a path or a stored run, and a name for its results."""
     if Path(source).exists() or not _RUN_KEY.fullmatch(source):
         yield Path(source), Path(source).resolve().stem
@@ -96,10 +97,13 @@ def _opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
         yield found, found.metadata["start"]["uid"][:8]
 
 
-def _unused_stem(folder: Path, name: str) -> Path:
+def unused_stem(folder: Path, name: str) -> Path:
+    """Return a name in `folder` that no earlier result has."""
     stems = (folder / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return next(
-        stem for stem in stems if not any(Path(f"{stem}.{kind}").exists() for kind in ("nc", "png", "csv"))
+        stem
+        for stem in stems
+        if not any(Path(f"{stem}.{kind}").exists() for kind in ("nc", "png", "csv", "ome.zarr"))
     )
 
 
@@ -123,6 +127,8 @@ def _summarise(data: Decays, maps: xr.Dataset) -> None:
         print(f"Photons: {in_file:,} in the file, {outside:,} of them outside the image")
     if "response" in maps.attrs:
         print(f"Response: {maps.attrs['response']}")
+    if maps.attrs["calibration_source"] != "none":
+        print(f"Calibration: {maps.attrs['calibration_source']}")
     if "status" in maps and "photons" in maps:
         status, photons = (array.values.ravel() for array in xr.broadcast(maps["status"], maps["photons"]))
         print(f"{'status':16}{'pixels':>12}{'photons':>16}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flimctl.analysis.discovery import analysis_class, installed_analyses
-from flimctl.cli.analyze import _key_and_value, _opened
+from flimctl.cli.analyze import key_and_value, opened
 from flimctl.errors import InputError
 from flimctl.io.discovery import reader_class
 from flimctl.io.metadata import Metadata
@@ -18,10 +18,10 @@ def run(args: argparse.Namespace) -> None:
     """Train and save one model, and print its card."""
     own = analysis_class("ann").model_fields
     plugin: Any = importlib.import_module(installed_analyses()["ann"].module)
-    given = dict(map(_key_and_value, args.set)) | _schedule(args)
+    given = dict(map(key_and_value, args.set)) | _schedule(args)
     if args.preset:
         given["preset"] = args.preset
-    with _opened(args.source, args.store) as (source, _):
+    with opened(args.source, args.store) as (source, _):
         if not plugin.is_profile(source):
             paths = [Path(path) for path in (args.source, args.irf) if path and Path(path).exists()]
             keys = set(Metadata.model_fields).union(*(reader_class(path).model_fields for path in paths))

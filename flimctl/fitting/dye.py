@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from flimctl.errors import InputError
-from flimctl.fitting.fit import fit_pixels
+from flimctl.fitting.fit import Fit, fit_pixels
 from flimctl.fitting.setup import Setup
 from flimctl.fitting.species import Species
 from flimctl.model.decays import Decays
@@ -18,20 +18,22 @@ _SPANS = 3.0
 
 def response_from_dye(dye: Decays, tau_ns: float) -> Response:
     """Return each pixel's gate for an image from a camera, or the response behind one TCSPC decay."""
-    return _gates(dye, tau_ns) if dye.kind == "gated" else _deconvolved(dye, tau_ns)
+    if dye.kind == "gated":
+        return fit_gates(dye, tau_ns, dye.response.order if isinstance(dye.response, GateResponse) else 6)[0]
+    return _deconvolved(dye, tau_ns)
 
 
-def _gates(dye: Decays, tau_ns: float) -> GateResponse:
-    order = dye.response.order if isinstance(dye.response, GateResponse) else 6
+def fit_gates(dye: Decays, tau_ns: float, order: float) -> tuple[GateResponse, Fit]:
+    """Return each pixel's gate, NaN where it has none, and the fit behind it."""
     fit = fit_pixels(Setup(replace(dye, response=GateResponse(order=order))), Species(((tau_ns, tau_ns),)))
     if fit.status.all():
-        raise InputError("No pixel of the reference shows a decay. Check the recording and reference_tau_ns.")
+        raise InputError("No pixel of the reference shows a decay. Check the recording and its lifetime.")
     sizes = dye.pixel_sizes
     width_ns, t0_ns = (
         xr.DataArray(fit.maps[name].reshape(list(sizes.values())), dims=list(sizes))
         for name in ("width_ns", "t0_ns")
     )
-    return GateResponse(width_ns, order, t0_ns)
+    return GateResponse(width_ns, order, t0_ns), fit
 
 
 def _deconvolved(dye: Decays, tau_ns: float) -> MeasuredResponse:

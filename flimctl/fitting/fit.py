@@ -67,8 +67,7 @@ def fit_pixels(
         )
     model = setup.model
     samples = order_samples(data.delay_ns, setup.used, setup.response_span_ns[0], data.period_ns, detector)
-    dark_counts = data.calibration.dark_counts if data.calibration else None
-    lowest = -1e29 if least_squares or profiles else 0.0 if dark_counts is None else dark_counts
+    lowest = -1e29 if least_squares or profiles else 0.0
     problem = Problem(
         image=setup.image,
         grid=model.grid,

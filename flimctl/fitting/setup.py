@@ -42,7 +42,7 @@ class Setup:
     window_ns
         The first and last delay to use. By default, all but the dead bins at the ends of a TCSPC window.
     background_is_known
-        Whether the calibration's dark counts are the whole background, and not just its lower bound.
+        Whether the calibration's dark counts are the whole background, which then is not fitted.
     min_photons
         Pixels with fewer in the window are too dim.
     too_dim

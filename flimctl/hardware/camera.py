@@ -12,11 +12,13 @@ from pydantic import PositiveFloat
 from flimctl.errors import InputError
 from flimctl.hardware.burst import Burst
 from flimctl.hardware.detector import Detector
+from flimctl.hardware.snapshot import Keep
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
 from flimctl.model.devices import Sweep
 
 MAX_SWEEP_BYTES = 2_000_000_000
+_SNAPSHOT_GATES = 6
 
 
 class CameraBase(Detector):
@@ -146,6 +148,24 @@ class CameraBase(Detector):
 
         timeout_s = self.sweep.duration_s + self.settings.timeout_s
         self._storing = Task(f"A sweep of {self.name}", store, timeout_s=timeout_s, on_failure=burst.cancel)
+        return self._storing
+
+    def _snap(self, keep: Keep) -> Task:
+        self._staged_stream()
+        # Evenly thinned, because some cameras take only even sweeps.
+        some = slice(None, None, -(-len(self.sweep.delays_ns) // _SNAPSHOT_GATES))
+        sweep = self.achievable(Sweep(self.sweep.delays_ns[some], self.sweep.exposures_s[some]))
+        self.arm(sweep)
+        burst = self._burst = Burst(partial(self.expose, sweep), self._light(), 1)
+        coming = burst.waiting.popleft()
+
+        def finish() -> None:
+            if exposure := coming.result():
+                keep(exposure.counts.sum(axis=0, dtype=np.float32))
+            self.arm(self.sweep)
+
+        timeout_s = sweep.duration_s + self.settings.timeout_s
+        self._storing = Task(f"A look of {self.name}", finish, timeout_s=timeout_s, on_failure=burst.cancel)
         return self._storing
 
     def collect_asset_docs(self) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,8 @@ from ophyd.utils.epics_pvs import data_type
 from flimctl.hardware.instrument import Instrument
 from flimctl.hardware.laser import LaserBase
 from flimctl.hardware.light import Light
+from flimctl.hardware.snapshot import Keep, Snapshot
+from flimctl.hardware.status import Task
 from flimctl.hardware.stream import ZarrStream
 from flimctl.model.devices import DeviceError
 
@@ -32,6 +34,7 @@ class Detector(Instrument):
         super().__init__(**kwargs)
         self._stream: ZarrStream | None = None
         self._exposed = False
+        self.snapshot = Snapshot(self, self._snap)
 
     @property
     def laser(self) -> Any:
@@ -52,12 +55,16 @@ class Detector(Instrument):
         self._exposed = True
         return light
 
+    def _snap(self, keep: Keep) -> Task:
+        """Take the quickest image that shows the field, and hand it to `keep`."""
+        raise NotImplementedError
+
     def _configuration(self) -> dict[str, Any]:
         """Return all that is needed to interpret the data. `flimctl.store` reads it back."""
         raise NotImplementedError
 
     def _named_configuration(self) -> dict[str, Any]:
-        values = self._configuration()
+        values = self._configuration() | {"driver": type(self).__name__}
         return {f"{self.name}_{key}": value for key, value in values.items() if value is not None}
 
     def read_configuration(self) -> Any:

@@ -41,6 +41,11 @@ class Scan:
         self.error: Exception | None = None
 
     @property
+    def order(self) -> Order:
+        """What it records."""
+        return self._order
+
+    @property
     def idle(self) -> bool:
         """Whether it has frames left, and is not taking them."""
         return not (self._running or self.complete or self.error)

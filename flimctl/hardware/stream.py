@@ -46,6 +46,13 @@ class ZarrStream:
         self._rows = 0
         self.written = 0
 
+    def elsewhere(self, folder: Path) -> ZarrStream:
+        """Return an empty array like this one, in another folder."""
+        own = self.description
+        return ZarrStream(
+            folder, own["source"], dims=own["dims"], shape=own["shape"], dtype=own["dtype_numpy"]
+        )
+
     @property
     def rows(self) -> int:
         """The number of rows whose datum has been emitted."""

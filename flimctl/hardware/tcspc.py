@@ -1,6 +1,9 @@
 """A TCSPC module that streams the records of raster scans to Zarr."""
 
+import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
@@ -13,6 +16,7 @@ from flimctl.hardware.detector import Detector
 from flimctl.hardware.instrument import Control
 from flimctl.hardware.scan import Scan
 from flimctl.hardware.scanner import ScannerBase
+from flimctl.hardware.snapshot import Keep
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
 from flimctl.io.channels import response_counts
@@ -23,6 +27,7 @@ from flimctl.io.t3.scan import T3Scan
 from flimctl.io.t3.warming import load_kernels
 from flimctl.model.devices import DeviceError, Raster
 from flimctl.model.response import MeasuredResponse
+from flimctl.store.arrays import open_rows
 from flimctl.store.parts import BLOCK_RECORDS, records_path
 
 type Inputs = Annotated[tuple[Annotated[int, Field(ge=0, lt=64)], ...], Strict(False), Field(min_length=1)]
@@ -221,6 +226,33 @@ class TcspcBase(Detector):
         counted = [at for at, known in enumerate(self.inputs) if chosen in ("all", str(known))]
         streams = self._staged_records(), self._staged_stream()
         return Scan(self, Order(self.raster, self.timing(self.raster), counted, self._flying, *streams))
+
+    def _snap(self, keep: Keep) -> Task:
+        folder = tempfile.TemporaryDirectory(prefix="flimctl-")
+        order = self._order().order
+        records, intensity = (
+            stream.elsewhere(Path(folder.name)) for stream in (order.records, order.intensity)
+        )
+        raster = replace(self.raster, frames=1, until_photons=None)
+        # As between two flights, so that collecting finds nothing amiss.
+        self._flying = True
+        scan = self._scan = Scan(
+            self, replace(order, raster=raster, in_parts=False, records=records, intensity=intensity)
+        )
+        scan.start(self._light())
+
+        def finish() -> None:
+            with folder:
+                try:
+                    scan.wait()
+                finally:
+                    self._scan = None
+                    records.close(self.settings.timeout_s)
+                    intensity.close(self.settings.timeout_s)
+                if scan.complete:
+                    keep(np.asarray(open_rows(intensity.path)[0])[order.counted].sum(axis=0))
+
+        return self._task(finish, scan, raster.duration_s)
 
     def _running(self) -> Scan:
         """Return the present scan, and start it or go on with it if need be."""

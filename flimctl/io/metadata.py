@@ -27,6 +27,8 @@ class Metadata(BaseModel):
         A list gives one exposure for each gate.
     channel
         Keep only the channel with this label.
+    calibrated
+        For a run: whether to apply its calibration, or the uid of the one to apply.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -44,6 +46,7 @@ class Metadata(BaseModel):
     calibration: InstanceOf[Calibration] | None = None
     source: str | None = None
     channel: int | str | None = None
+    calibrated: bool | str = True
 
     @field_validator("exposure_s", mode="before")
     @classmethod

@@ -56,6 +56,8 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
     if described:
         given["response"] = response
 
+    if "calibrated" in metadata and not hasattr(source, "metadata"):
+        raise InputError("Only a stored run has calibrations. Leave out calibrated=.")
     data: Decays | Photons
     if own and photons:
         reader = _settings(own, metadata, own_keys)
@@ -65,9 +67,9 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
     elif own:
         data = _read_file(Path(source), _settings(own, metadata, own_keys), given)
     elif photons:
-        data = replace(_photons(source), **given)
+        data = replace(_photons(source, common.calibrated), **given)
     else:
-        data = replace(_decays(source), **given)
+        data = replace(_decays(source, common.calibrated), **given)
     if common.channel is not None:
         data = one_channel(data, common.channel)
     if response is None or described:
@@ -109,7 +111,7 @@ def _squeezed(counts: xr.DataArray) -> xr.DataArray:
     return counts.squeeze([dim for dim, size in counts.sizes.items() if size == 1 and dim != "delay"])
 
 
-def _decays(source: Any) -> Decays:
+def _decays(source: Any, calibrated: bool | str = True) -> Decays:
     if isinstance(source, Decays):
         return source
     if isinstance(source, Photons):
@@ -120,17 +122,17 @@ def _decays(source: Any) -> Decays:
         )
     from flimctl.store.reading import read_run
 
-    return read_run(source)
+    return read_run(source, calibrated)
 
 
-def _photons(source: Any) -> Photons:
+def _photons(source: Any, calibrated: bool | str) -> Photons:
     if isinstance(source, Photons):
         return source
     if not hasattr(source, "metadata"):
         raise InputError("This source holds histograms, not single photons. Leave out photons=True.")
     from flimctl.store.reading import read_run_photons
 
-    return read_run_photons(source)
+    return read_run_photons(source, calibrated)
 
 
 def _measured_response(data: Decays | Photons, source: Any, reader: Reader | None) -> Response:

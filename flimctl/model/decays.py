@@ -216,6 +216,8 @@ class Decays:
                 return members == 0
             if name == "read_noise":
                 return total(value**2) ** 0.5
+            if name == "tau_floor_ns":
+                return total(value**2) ** 0.5 / total(1)
             if name in _ADDED:
                 pooled = total(value)
                 return pooled.clip(min=1) if name == "frames" and isinstance(pooled, xr.DataArray) else pooled
@@ -224,7 +226,7 @@ class Decays:
             known = usable & value.notnull()
             return add(value.where(known, 0), None) / add(known, None).where(lambda n: n > 0)
 
-        return self._rebuilt(counts, pool, numbers=(*_ADDED, "read_noise"))
+        return self._rebuilt(counts, pool, numbers=(*_ADDED, "read_noise", "tau_floor_ns"))
 
     def _rebuilt(
         self, counts: xr.DataArray, change: Callable[[str, Any], Map], numbers: Iterable[str] = ()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from flimctl.model.delay import Kind
 from flimctl.model.maps import Map, flatten_map
@@ -32,6 +32,29 @@ def lifetime_bound_ns(
     The other parameters are those of `expected_counts`.
     """
     sizes = map_sizes(tau_ns, photons, background, *vars(response).values())
+    scores = lifetime_scores(
+        delay_ns, period_ns, response, tau_ns, photons, background, noise, fits_gate, kind
+    )
+    bound_ns = np.sqrt(np.linalg.inv(np.einsum("ikp,jkp->pij", scores, scores))[:, BY_LOG_TAU, BY_LOG_TAU])
+    return xr.DataArray(bound_ns.reshape(list(sizes.values())), dims=list(sizes), attrs={"units": "ns"})
+
+
+def lifetime_scores(
+    delay_ns: ArrayLike,
+    period_ns: float,
+    response: Response,
+    tau_ns: Map,
+    photons: Map,
+    background: Map,
+    noise: Noise | None,
+    fits_gate: bool = False,
+    kind: Kind | None = None,
+) -> NDArray[np.float64]:
+    """Return (parameter, delay, pixel): slopes over the noise, whose products are the Fisher information.
+
+    The row `BY_LOG_TAU` is by the lifetime in ns.
+    """
+    sizes = map_sizes(tau_ns, photons, background, *vars(response).values())
     pixels = int(np.prod(list(sizes.values())))
     kind = kind or ("gated" if isinstance(response, GateResponse) else "tcspc")
     model = ForwardModel(np.asarray(delay_ns, np.float64), period_ns, kind, response, sizes)
@@ -44,7 +67,5 @@ def lifetime_bound_ns(
         variance = frames * np.expm1(variance / frames)
     elif isinstance(noise, Analog):
         variance += (flatten_map(noise.read_noise, sizes) / noise.gain) ** 2
-    jacobian = np.concatenate([curves, np.ones_like(curves[:1])]) / np.sqrt(variance)
-    covariance = np.linalg.inv(np.einsum("ikp,jkp->pij", jacobian, jacobian))
-    bound_ns = tau * np.sqrt(covariance[:, BY_LOG_TAU, BY_LOG_TAU])
-    return xr.DataArray(bound_ns.reshape(list(sizes.values())), dims=list(sizes), attrs={"units": "ns"})
+    curves[BY_LOG_TAU] /= tau
+    return np.asarray(np.concatenate([curves, np.ones_like(curves[:1])]) / np.sqrt(variance))

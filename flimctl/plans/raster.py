@@ -7,37 +7,95 @@ from typing import Annotated, Any
 
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import Msg, MsgGenerator, plan
+from bluesky.utils import MsgGenerator, plan
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import Channel, PulsedLaser, Raster, Scanner, Settable, TcspcModule
-from flimctl.plans.series import Series, once, record
+from flimctl.plans.acquisition import Acquisition, Arguments
+from flimctl.plans.events import once, record
+from flimctl.plans.series import Planes, Series, checked_axis
 
 logger = logging.getLogger(__name__)
 
 MAX_FRAMES = 1_000_000
-MAX_PLANES = 10_000
 # A dark specimen must not be scanned for ever.
 FRAMES_UNTIL_PHOTONS = 100
 
 type Side = Annotated[int, Field(ge=1, le=16384)]
 
 
-class _Arguments(Series):
+class RasterArguments(Arguments):
+    """Those of `raster_scan` that describe one scan."""
+
     shape: tuple[Side, Side]
     dwell_s: PositiveFloat
-    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)] | None
-    until_photons: PositiveInt | None
-    pixel_um: PositiveFloat | None
-    center_um: tuple[float, float]
-    bidirectional: bool
-    z_um: Annotated[list[float], Field(min_length=1, max_length=MAX_PLANES)] | None
+    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)] | None = None
+    until_photons: PositiveInt | None = None
+    pixel_um: PositiveFloat | None = None
+    center_um: tuple[float, float] = (0.0, 0.0)
+    bidirectional: bool = False
 
     def raster(self) -> Raster:
-        names = {"shape", "dwell_s", "until_photons", "pixel_um", "center_um", "bidirectional"}
+        """Return the raster that was asked for."""
         frames = self.frames or (FRAMES_UNTIL_PHOTONS if self.until_photons else 1)
-        return Raster(frames=frames, **self.model_dump(include=names))
+        return Raster(frames=frames, **self.model_dump(exclude={"frames"}))
+
+
+class Scanning(Acquisition):
+    """One raster scan to an image."""
+
+    def __init__(self, tcspc: Any, laser: Any, settings: Mapping[str, object], owner: str) -> None:
+        if tcspc.laser is not laser:
+            raise InputError(f"{tcspc.name} is wired to {tcspc.scanner!r} and {tcspc.laser!r}. Pass those.")
+        self.detector, self.laser = tcspc, laser
+        self.arguments = arguments = validated(RasterArguments, dict(settings), owner=owner)
+        self.sequence = raster = tcspc.achievable(arguments.raster())
+        self.shape, self.pixel_um = raster.shape, raster.pixel_um
+        if not math.isclose(raster.dwell_s, arguments.dwell_s, rel_tol=0.01):
+            logger.warning(
+                "%s dwells for %.4g s on a pixel; the run records that.", tcspc.name, raster.dwell_s
+            )
+
+    def check_channels(self, presets: Mapping[str, Channel]) -> None:
+        tcspc = self.detector
+        for name, preset in presets.items():
+            if dict(preset).get(tcspc.detector, tcspc.detector.get()) == "all" and len(tcspc.inputs) > 1:
+                raise InputError(
+                    f"The channel {name!r} names no detector. Add {tcspc.name}.detector = {tcspc.inputs[0]} "
+                    "to it in the profile, or leave out channels= to see every detector."
+                )
+
+    def take(self, others: Sequence[Any] = ()) -> MsgGenerator[Any]:
+        tcspc, raster, photons = self.detector, self.sequence, 0
+        yield from bps.kickoff(tcspc, wait=True)
+        # A plan that is only being inspected gets no readings.
+        while reading := (yield from record(tcspc.progress, [self.laser, *others])):
+            photons += reading[f"{tcspc.name}_photons"]["value"]
+            if reading[f"{tcspc.name}_last"]["value"]:
+                if photons < (raster.until_photons or 0):
+                    logger.warning(
+                        "%d frames gave only %d photons. Raise frames= for more.", raster.frames, photons
+                    )
+                break
+        yield from bps.complete(tcspc, wait=True)
+
+    def run(self, images: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[str]:
+        def collect() -> MsgGenerator[None]:
+            yield from bpp.rewindable_wrapper(bps.collect(self.detector, name="records"), False)
+
+        def scans() -> MsgGenerator[None]:
+            yield from once(lambda: bps.declare_stream(self.detector, name="records", collect=True))
+            yield from bpp.finalize_wrapper(images, collect())
+
+        return (yield from super().run(scans(), md))
+
+    def _staged(self) -> list[Any]:
+        return [self.detector.scanner, *super()._staged()]
+
+
+class _Stack(Series):
+    z_um: Planes | None
 
     @property
     def labels(self) -> dict[str, list[Any]]:
@@ -49,12 +107,8 @@ class _Arguments(Series):
             raise InputError("z_um and focus go together. Give both, such as z_um=[-1, 0, 1], focus=stage.z.")
         if focus is None or self.z_um is None:
             return []
-        if not all(hasattr(focus, name) for name in ("get", "set", "check_value")):
-            raise InputError(f"focus is {focus!r:.80}. Give one axis, such as stage.z.")
-        if len(set(self.z_um)) < len(self.z_um):
-            raise InputError("z_um lists a plane twice. Use repeats= to take it again.")
         for z_um in self.z_um:
-            focus.check_value(z_um)
+            checked_axis(focus).check_value(z_um)
         return [[(focus, z_um)] for z_um in self.z_um]
 
 
@@ -116,52 +170,19 @@ def raster_scan(
     str
         The run's uid.
     """
-    given = {name: value for name, value in locals().items() if name in _Arguments.model_fields}
+    given = locals()
     if not (
         isinstance(scanner, Scanner) and isinstance(tcspc, TcspcModule) and isinstance(laser, PulsedLaser)
     ):
         raise InputError(
             f"raster_scan takes a scanner, a TCSPC module and a laser, not {(scanner, tcspc, laser)}."
         )
-    if tcspc.scanner is not scanner or tcspc.laser is not laser:
+    if tcspc.scanner is not scanner:
         raise InputError(f"{tcspc.name} is wired to {tcspc.scanner!r} and {tcspc.laser!r}. Pass those.")
-    arguments = validated(_Arguments, given, owner="raster_scan")
-    presets = arguments.presets(laser)
-    for name, preset in zip(arguments.channels or (), presets, strict=True):
-        if dict(preset).get(tcspc.detector, tcspc.detector.get()) == "all" and len(tcspc.inputs) > 1:
-            raise InputError(
-                f"The channel {name!r} names no detector. Add {tcspc.name}.detector = {tcspc.inputs[0]} to "
-                "it in the profile, or leave out channels= to see every detector."
-            )
-    steps = [[*plane, *preset] for plane in arguments.planes(focus) or [()] for preset in presets or [()]]
-    raster = tcspc.achievable(arguments.raster())
-    if not math.isclose(raster.dwell_s, arguments.dwell_s, rel_tol=0.01):
-        logger.warning("%s dwells for %.4g s on a pixel; the run records that.", tcspc.name, raster.dwell_s)
-
-    def collect() -> MsgGenerator[None]:
-        yield from bpp.rewindable_wrapper(bps.collect(tcspc, name="records"), False)
-
-    def scans() -> MsgGenerator[None]:
-        yield from once(lambda: bps.declare_stream(tcspc, name="records", collect=True))
-        yield from bpp.finalize_wrapper(arguments.run(steps, lambda: _fly(tcspc, raster, [laser])), collect())
-
-    yield Msg("configure", tcspc, raster)
-    run = bpp.run_wrapper(scans(), md=arguments.metadata("raster_scan", [tcspc]))
-    uid: str = yield from bpp.stage_wrapper(run, [scanner, tcspc, laser])
-    return uid
-
-
-def _fly(tcspc: TcspcModule, raster: Raster, others: Sequence[Any]) -> MsgGenerator[None]:
-    """Take one scan, with an event for each of its parts."""
-    yield from bps.kickoff(tcspc, wait=True)
-    photons = 0
-    # A plan that is only being inspected gets no readings.
-    while reading := (yield from record(tcspc.progress, others)):
-        photons += reading[f"{tcspc.name}_photons"]["value"]
-        if reading[f"{tcspc.name}_last"]["value"]:
-            if photons < (raster.until_photons or 0):
-                logger.warning(
-                    "%d frames gave only %d photons. Raise frames= for more.", raster.frames, photons
-                )
-            break
-    yield from bps.complete(tcspc, wait=True)
+    scanning = Scanning(tcspc, laser, RasterArguments.among(given), "raster_scan")
+    stack = validated(_Stack, _Stack.among(given), owner="raster_scan")
+    presets = stack.presets(scanning)
+    steps = [[*plane, *preset] for plane in stack.planes(focus) or [()] for preset in presets or [()]]
+    return (
+        yield from scanning.run(stack.run(steps, lambda _: scanning.take()), stack.metadata("raster_scan"))
+    )

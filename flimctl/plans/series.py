@@ -3,33 +3,35 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import Msg, MsgGenerator
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from bluesky.utils import MsgGenerator
+from pydantic import AfterValidator, Field, field_validator
 from pydantic_core import to_jsonable_python
 
 from flimctl.errors import InputError, suggest
-from flimctl.model.devices import Channel, PulsedLaser
+from flimctl.model.devices import Channel, Settable
+from flimctl.plans.acquisition import Acquisition, Arguments
+
+MAX_PLANES = 10_000
 
 
-class Series(BaseModel):
-    """The arguments that every acquisition plan shares."""
+def _distinct(z_um: list[float]) -> list[float]:
+    if len(set(z_um)) < len(z_um):
+        raise ValueError("It lists a plane twice. Use repeats= to take it again")
+    return z_um
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    repeats: Annotated[int, Field(ge=1, le=10_000_000)]
-    interval_s: Annotated[float, Field(ge=0)] | None
-    channels: Annotated[list[str], Field(min_length=1)] | None
-    md: dict[str, Any] | None
+type Planes = Annotated[list[float], Field(min_length=1, max_length=MAX_PLANES), AfterValidator(_distinct)]
 
-    @field_validator("channels", mode="before")
-    @classmethod
-    def _one_or_many(cls, channels: object) -> object:
-        return [channels] if isinstance(channels, str) else channels
+
+class Labelled(Arguments):
+    """The arguments of a plan that takes entries for its start document."""
+
+    md: dict[str, Any] | None = None
 
     @field_validator("md")
     @classmethod
@@ -39,6 +41,28 @@ class Series(BaseModel):
         if not isinstance((md or {}).get("sample", ""), str | dict):
             raise ValueError("Give 'sample' as text or as a dictionary")
         return to_jsonable_python(md, fallback=_from_numpy)
+
+    def metadata(self, plan_name: str, **layout: object) -> dict[str, Any]:
+        """Return the start document's entries. The user's come first, but cannot misdescribe the data."""
+        return {
+            "plan_name": plan_name,
+            **(self.md or {}),
+            "plan_args": self.stated(),
+            "flimctl_layout": {"dims": ["time"], **layout},
+        }
+
+
+class Series(Labelled):
+    """The arguments of a plan that repeats."""
+
+    repeats: Annotated[int, Field(ge=1, le=10_000_000)]
+    interval_s: Annotated[float, Field(ge=0)] | None
+    channels: Annotated[list[str], Field(min_length=1)] | None
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _one_or_many(cls, channels: object) -> object:
+        return [channels] if isinstance(channels, str) else channels
 
     @property
     def back_to_back(self) -> bool:
@@ -50,9 +74,9 @@ class Series(BaseModel):
         """The labels of each dimension within one time point, slowest first."""
         return {"channel": self.channels} if self.channels else {}
 
-    def presets(self, laser: PulsedLaser) -> list[Channel]:
+    def presets(self, acquisition: Acquisition) -> list[Channel]:
         """Return the preset of each channel, checked against the devices' limits."""
-        names = self.channels or []
+        names, laser = self.channels or [], acquisition.laser
         for name in names:
             if name not in laser.channels:
                 raise InputError(f"The profile has no channel {name!r}. {suggest(name, laser.channels)}")
@@ -60,77 +84,41 @@ class Series(BaseModel):
                 raise InputError(f"The channel {name!r} is listed twice. Use repeats= to take it again.")
             for signal, value in laser.channels[name]:
                 signal.check_value(value)
+        acquisition.check_channels({name: laser.channels[name] for name in names})
         return [laser.channels[name] for name in names]
 
-    def metadata(self, plan_name: str, detectors: Sequence[Any]) -> dict[str, Any]:
-        """Return the start document's entries. The user's come first, but cannot misdescribe the data."""
-        return {
-            "plan_name": plan_name,
-            "plan_args": self.model_dump(mode="json", exclude={"md"}, exclude_none=True),
-            "detectors": [detector.name for detector in detectors],
-            "num_points": self.repeats * math.prod(map(len, self.labels.values())),
-            **(self.md or {}),
-            "flimctl_layout": {"dims": ["time", *self.labels], "labels": self.labels},
-        }
+    def metadata(self, plan_name: str, **layout: object) -> dict[str, Any]:
+        points = self.repeats * math.prod(map(len, self.labels.values()))
+        own = super().metadata(plan_name, dims=["time", *self.labels], labels=self.labels, **layout)
+        return {"num_points": points, **own}
 
-    def run(self, presets: Sequence[Channel], acquire: Callable[[], MsgGenerator[Any]]) -> MsgGenerator[None]:
-        """Call `acquire` for each repeat and preset, then put back what the presets changed."""
+    def run(
+        self, presets: Sequence[Channel], acquire: Callable[[int], MsgGenerator[Any]]
+    ) -> MsgGenerator[None]:
+        """Call `acquire` with the number of each preset in each repeat, then put back what they changed."""
         before: dict[Any, Any] = {signal: signal.get() for preset in presets for signal, _ in preset}
 
         def series() -> MsgGenerator[None]:
-            # A halt inside `record` leaves the RunEngine unable to retake anything in later plans.
-            yield Msg("rewindable", None, True)
             due = time.monotonic()
             for repeat in range(self.repeats):
                 if repeat and self.interval_s:
                     due = max(due + self.interval_s, time.monotonic())
                     yield from _wait_until(due)
-                for preset in presets or [()]:
+                for number, preset in enumerate(presets or [()]):
                     yield from bps.checkpoint()
                     if len(presets) > 1 or repeat == 0:
                         # A channel must not inherit a value from the one before it.
-                        yield from _move(before | dict(preset))
-                    yield from acquire()
+                        yield from move(before | dict(preset))
+                    yield from acquire(number)
 
-        yield from bpp.finalize_wrapper(series(), _move(before))
-
-
-def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[Any]:
-    """Trigger `detector` and emit one event: exactly one, wherever a pause falls. Return its reading."""
-    yield from bps.trigger(detector, wait=True)
-    return (yield from emit([detector, *others]))
+        yield from bpp.finalize_wrapper(series(), move(before))
 
 
-def emit(devices: Sequence[Any], stream: str = "primary") -> MsgGenerator[Any]:
-    """Read devices into exactly one event, and return the first one's reading."""
-
-    def bundle() -> MsgGenerator[Any]:
-        is_running = yield from _is_running()
-        yield from bps.create(stream)
-        readings = []
-        for device in devices:
-            readings.append((yield Msg("read", device)))
-        is_whole = None not in readings
-        yield from bps.save() if is_whole or not is_running else bps.drop()
-        return readings[0] if is_whole else None
-
-    return (yield from once(bundle))
-
-
-def once(attempt: Callable[[], MsgGenerator[Any]]) -> MsgGenerator[Any]:
-    """Take steps that must not be replayed after a pause, and again only if one cut them short.
-
-    Bluesky answers None to a message that a pause cancelled.
-    """
-    is_running = yield from _is_running()
-    while (answer := (yield from bpp.rewindable_wrapper(attempt(), False))) is None and is_running:
-        pass
-    return answer
-
-
-def _is_running() -> MsgGenerator[bool]:
-    """Return False for a plan that is only being inspected, and gets no answers at all."""
-    return (yield Msg("rewindable", None, None)) is not None
+def checked_axis(focus: object) -> Settable:
+    """Return `focus`, or refuse what is not one axis."""
+    if not all(hasattr(focus, name) for name in ("get", "set", "check_value")):
+        raise InputError(f"focus is {focus!r:.80}. Give one axis, such as stage.z.")
+    return cast(Settable, focus)
 
 
 def _from_numpy(value: object) -> object:
@@ -141,7 +129,8 @@ def _from_numpy(value: object) -> object:
     return value.tolist()
 
 
-def _move(targets: Mapping[Any, Any]) -> MsgGenerator[None]:
+def move(targets: Mapping[Any, Any]) -> MsgGenerator[None]:
+    """Set signals or axes, all at once."""
     if targets:
         yield from bps.mv(*(item for pair in targets.items() for item in pair))
 

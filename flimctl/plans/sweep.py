@@ -6,25 +6,28 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from bluesky import plan_stubs as bps
-from bluesky import preprocessors as bpp
-from bluesky.utils import Msg, MsgGenerator, plan
+from bluesky.utils import MsgGenerator, plan
 from pydantic import Field, PositiveFloat, model_validator
 
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import GatedCamera, PulsedLaser, Sweep
-from flimctl.plans.series import Series, record
+from flimctl.plans.acquisition import Acquisition, Arguments
+from flimctl.plans.events import record
+from flimctl.plans.series import Series
 
 logger = logging.getLogger(__name__)
 
 MAX_GATES = 10_000
 
 
-class _Arguments(Series):
-    gates: Annotated[int, Field(ge=1, le=MAX_GATES)] | None
-    step_ns: PositiveFloat | None
-    start_ns: float | None
-    delays_ns: Annotated[list[float], Field(min_length=1, max_length=MAX_GATES)] | None
-    exposure_s: PositiveFloat | list[PositiveFloat]
+class SweepArguments(Arguments):
+    """Those of `gate_sweep` that describe one sweep."""
+
+    gates: Annotated[int, Field(ge=1, le=MAX_GATES)] | None = None
+    step_ns: PositiveFloat | None = None
+    start_ns: float | None = None
+    delays_ns: Annotated[list[float], Field(min_length=1, max_length=MAX_GATES)] | None = None
+    exposure_s: PositiveFloat | list[PositiveFloat] = 0.033
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -33,6 +36,7 @@ class _Arguments(Series):
         return self
 
     def sweep(self) -> Sweep:
+        """Return the sweep that was asked for."""
         even_ns = (self.start_ns or 0.0) + (self.step_ns or 0.504) * np.arange(self.gates or 30)
         delays_ns = self.delays_ns or even_ns.tolist()
         exposures_s = (
@@ -44,6 +48,34 @@ class _Arguments(Series):
                 "Give one number, or one for each gate."
             )
         return Sweep(tuple(delays_ns), tuple(exposures_s))
+
+
+class Sweeping(Acquisition):
+    """One gate sweep to an image."""
+
+    def __init__(self, camera: Any, laser: Any, settings: Mapping[str, object], owner: str) -> None:
+        if not (isinstance(camera, GatedCamera) and isinstance(laser, PulsedLaser)):
+            raise InputError(f"{owner} takes a gated camera and then a laser, not {camera!r} and {laser!r}.")
+        if camera.laser is not laser:
+            raise InputError(f"{camera.name} is clocked by {camera.laser!r}. Pass that laser, not another.")
+        self.detector, self.laser = camera, laser
+        self.shape, self.pixel_um = self.detector.shape, self.detector.pixel_um
+        self.arguments = arguments = validated(SweepArguments, dict(settings), owner=owner)
+        self.sequence = camera.achievable(asked := arguments.sweep())
+        if (moved_ns := np.abs(np.subtract(self.sequence.delays_ns, asked.delays_ns)).max()) > 0.0005:
+            logger.warning(
+                "Gates move by up to %.0f ps to the nearest delays of %s; the run records those.",
+                1000 * moved_ns,
+                camera.name,
+            )
+
+    def take(self, others: Sequence[Any] = ()) -> MsgGenerator[Any]:
+        yield from record(self.detector, [self.laser, *others])
+
+
+def nearest_delays_ns(camera: GatedCamera, delays_ns: Sequence[float], exposure_s: float) -> list[float]:
+    """Return the camera's own delays for gates that a plan chose, whose rounding is no news to the user."""
+    return list(camera.achievable(Sweep(tuple(delays_ns), (exposure_s,) * len(delays_ns))).delays_ns)
 
 
 @plan
@@ -90,38 +122,14 @@ def gate_sweep(
     str
         The run's uid.
     """
-    if not (isinstance(camera, GatedCamera) and isinstance(laser, PulsedLaser)):
-        raise InputError(f"gate_sweep takes a gated camera and then a laser, not {camera!r} and {laser!r}.")
-    if camera.laser is not laser:
-        raise InputError(f"{camera.name} is clocked by {camera.laser!r}. Pass that laser, not another.")
-    given = {
-        "gates": gates,
-        "step_ns": step_ns,
-        "start_ns": start_ns,
-        "delays_ns": delays_ns,
-        "exposure_s": exposure_s,
-        "repeats": repeats,
-        "interval_s": interval_s,
-        "channels": channels,
-        "md": md,
-    }
-    arguments = validated(_Arguments, dict(given), owner="gate_sweep")
-    presets = arguments.presets(laser)
-    asked = arguments.sweep()
-    sweep = camera.achievable(asked)
-    if (moved_ns := np.abs(np.subtract(sweep.delays_ns, asked.delays_ns)).max()) > 0.0005:
-        logger.warning(
-            "Gates move by up to %.0f ps to the nearest delays of %s; the run records those.",
-            1000 * moved_ns,
-            camera.name,
-        )
+    given = locals()
+    sweeping = Sweeping(camera, laser, SweepArguments.among(given), "gate_sweep")
+    series = validated(Series, Series.among(given), owner="gate_sweep")
+    presets = series.presets(sweeping)
 
     def sweeps() -> MsgGenerator[None]:
-        if arguments.back_to_back:
-            yield from bps.prepare(camera, arguments.repeats, wait=True)
-        yield from arguments.run(presets, lambda: record(camera, [laser]))
+        if series.back_to_back:
+            yield from bps.prepare(camera, series.repeats, wait=True)
+        yield from series.run(presets, lambda _: sweeping.take())
 
-    yield Msg("configure", camera, sweep)
-    run = bpp.run_wrapper(sweeps(), md=arguments.metadata("gate_sweep", [camera]))
-    uid: str = yield from bpp.stage_wrapper(run, [camera, laser])
-    return uid
+    return (yield from sweeping.run(sweeps(), series.metadata("gate_sweep")))

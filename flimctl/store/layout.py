@@ -12,12 +12,15 @@ class Layout:
     """The dimensions of a run, which grow as events are added. A row is one image: a sweep or a scan.
 
     A plan states them in its start document as ``flimctl_layout``: their names, slowest first, and labels
-    for all but the first. In any other plan the rows are positions if it moves motors, else times.
+    for all but the first, and the data key of each of the ``motors``. In any other plan the rows are
+    positions if it moves motors, else times.
 
     Attributes
     ----------
     events
         The number of events so far. A scan may have several.
+    summed
+        Whether all sweeps of the run add up to one image.
     growing
         Whether the last row is a scan that is not complete.
     """
@@ -29,7 +32,8 @@ class Layout:
             stated.get("dims", ["position" if start.get("motors") else "time"])
         )
         self._labels: Mapping[str, list[Any]] = stated.get("labels", {})
-        self._motors = tuple(start.get("motors", ()))
+        self._motors = stated.get("motors", {motor: motor for motor in start.get("motors", ())})
+        self.summed: bool = stated.get("summed", False)
         self._times_s: list[float] = []
         self._positions: dict[str, list[float]] = {}
         self.events = 0
@@ -47,9 +51,9 @@ class Layout:
         self.events, self.growing = self.events + 1, not finishes
         if continues:
             return
-        for motor in self._motors:
-            if motor in data:
-                self._positions.setdefault(motor, []).append(data[motor])
+        for name, key in self._motors.items():
+            if key in data:
+                self._positions.setdefault(name, []).append(data[key])
         self._times_s.append(started - self._start_time)
 
     def stride(self, dim: str) -> int:

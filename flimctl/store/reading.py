@@ -1,32 +1,46 @@
 """From a run in the catalogue to its decays or photons."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from flimctl.errors import InputError
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
 from flimctl.store.arrays import path_of
+from flimctl.store.calibrations import in_force, is_calibration, named
 from flimctl.store.layout import Layout
 from flimctl.store.scans import Scans
 from flimctl.store.source import Source
 from flimctl.store.sweeps import Sweeps
 
 
-def read_run(run: Any) -> Decays:
+def read_run(run: Any, calibrated: bool | str = True) -> Decays:
     """Return the stored images of a run, which may be unfinished, with one image to a Dask chunk."""
-    source, layout = locate(run)
+    return whole_run(*locate(run, calibrated))
+
+
+def whole_run(source: Source, layout: Layout) -> Decays:
+    """Return all images so far, lazily."""
     return source.lazy(layout.rows, layout.sizes(layout.rows), layout.coords(layout.rows))
 
 
-def read_run_photons(run: Any) -> Photons:
+def read_run_photons(run: Any, calibrated: bool | str = True) -> Photons:
     """Return the stored photons of a run, which may be unfinished."""
-    source, layout = locate(run)
+    source, layout = locate(run, calibrated)
     return source.photons(range(layout.rows), layout.sizes(layout.rows), layout.coords(layout.rows))
 
 
-def source_in(uid: str, descriptor: Mapping[str, Any], uri_of: Callable[[str], str]) -> Source | None:
-    """Return the first camera, or else TCSPC module, of a stream. `uri_of` finds an array by its data key."""
+def source_in(
+    start: Mapping[str, Any],
+    descriptor: Mapping[str, Any],
+    uri_of: Callable[[str], str],
+    calibrated: bool | str = True,
+) -> Source | None:
+    """Return the first camera, or else TCSPC module, of a stream. `uri_of` finds an array by its data key.
+
+    It has the calibration that was in force when the run began, none, or the one whose uid is `calibrated`.
+    """
     for kind in (Sweeps, Scans):
         for _, configuration in sorted(descriptor.get("configuration", {}).items()):
             recorded = configuration["data"]
@@ -34,11 +48,17 @@ def source_in(uid: str, descriptor: Mapping[str, Any], uri_of: Callable[[str], s
                 name = key.removesuffix(f"_{kind.known_by}")
                 if name != key and (array := f"{name}_{kind.array}") in descriptor["data_keys"]:
                     settings = {key.removeprefix(f"{name}_"): value for key, value in recorded.items()}
-                    return kind(uid, name, settings, path_of(uri_of(array)))
+                    path, shape = path_of(uri_of(array)), tuple(descriptor["data_keys"][array]["shape"])
+                    source = kind(start["uid"], name, settings, path, shape)
+                    if isinstance(calibrated, str):
+                        return replace(source, calibration=named(path.parent, calibrated, source.state))
+                    if calibrated and not is_calibration(start):
+                        return replace(source, calibration=in_force(path.parent, source.state, start["time"]))
+                    return source
     return None
 
 
-def locate(run: Any) -> tuple[Source, Layout]:
+def locate(run: Any, calibrated: bool | str = True) -> tuple[Source, Layout]:
     """Return where a run's images are, and the layout of those that are stored."""
     if not hasattr(run, "v3") or "start" not in run.metadata:
         raise InputError(
@@ -53,7 +73,7 @@ def locate(run: Any) -> tuple[Source, Layout]:
     # An event follows its datum, so every row that has one is complete.
     if "internal" in parts:
         source = source_in(
-            start["uid"], stream.metadata, lambda key: parts[key].data_sources()[0].assets[0].data_uri
+            start, stream.metadata, lambda key: parts[key].data_sources()[0].assets[0].data_uri, calibrated
         )
     if source:
         for event in parts["internal"].read().to_dict("records"):

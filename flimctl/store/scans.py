@@ -18,6 +18,7 @@ from flimctl.model.decays import Decays
 from flimctl.model.noise import Poisson
 from flimctl.model.photons import Photons
 from flimctl.model.response import MeasuredResponse
+from flimctl.store.calibrations import with_response
 from flimctl.store.layout import Layout, squeezed
 from flimctl.store.parts import Part, decode, records_path, with_part
 from flimctl.store.source import Source, folded
@@ -48,6 +49,12 @@ class Scans(Source):
     @cached_property
     def _scan(self) -> T3Scan:
         return T3Scan.model_validate_json(self.settings["t3_scan"])
+
+    @property
+    def state(self) -> dict[str, Any]:
+        free = {"t3_scan", "dwell_s", "pixel_um", "center_um"}
+        free |= {key for key in self.settings if key.startswith("response_")}
+        return self._settings_but(free) | {"period_ns": self._scan.period_ns, "bin_ns": self._scan.bin_ns}
 
     def add(self, event: Mapping[str, Any], layout: Layout) -> None:
         part = Part(*(event[f"{self.detector}_{name}"] for name in Part._fields))
@@ -152,7 +159,7 @@ class Scans(Source):
         by_pixel = by_line[..., None] * (shares if self._scan.sinusoidal else shares[0])
         pulses = np.broadcast_to(by_pixel, (*by_line.shape, shares.size))
         single = {str(dim): size for dim, size in array.sizes.items()}
-        return Decays(
+        data = Decays(
             squeezed(array, single),
             period_ns=self._scan.period_ns,
             kind="tcspc",
@@ -162,6 +169,7 @@ class Scans(Source):
             pixel_um=self.settings.get("pixel_um"),
             source=f"run {self.uid}",
         )
+        return with_response(data, self.calibration.maps, detectors) if self.calibration else data
 
     def _line_pulses(self, image: Image) -> NDArray[np.float64]:
         """Return the pulses in each line, over all frames. Only the last frame can be incomplete."""

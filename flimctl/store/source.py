@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,6 +13,7 @@ import xarray as xr
 from flimctl.errors import InputError
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
+from flimctl.store.calibrations import Record
 from flimctl.store.layout import Layout
 
 
@@ -26,25 +27,41 @@ class Source(ABC):
         The detector's name, and its configuration without that prefix.
     path
         The array that has a row for each event.
+    shape
+        Of one such row.
+    calibration
+        The one that is applied to the images.
     """
 
     uid: str
     detector: str
     settings: dict[str, Any]
     path: Path
+    shape: tuple[int, ...]
+    calibration: Record | None = None
 
     known_by: ClassVar[str]
     """A key of the configuration that only this kind of detector records."""
     array: ClassVar[str]
     """The data key of `path`, after the detector's name."""
 
+    @property
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """All of the settings that a calibration depends on."""
+
+    def _settings_but(self, free: Collection[str]) -> dict[str, Any]:
+        """Return the detector's name and all settings but the `free` ones, so that a driver's own count."""
+        kept = {key: np.asarray(value).tolist() for key, value in self.settings.items() if key not in free}
+        return {"detector": self.detector, **kept}
+
+    @abstractmethod
     def add(self, event: Mapping[str, Any], layout: Layout) -> None:
         """Note the data of the next event, also in `layout`."""
-        layout.add(event[f"{self.detector}_started"], event)
 
+    @abstractmethod
     def only(self, rows: range) -> Self:
         """Return a copy that can load `rows`, and that later events do not change."""
-        return self
 
     @abstractmethod
     def lazy(self, rows: int, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:

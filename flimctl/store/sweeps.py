@@ -1,29 +1,66 @@
 """A camera's stored sweeps as `Decays`."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 
 from flimctl.model.decays import Decays
 from flimctl.model.noise import Binomial
 from flimctl.model.response import GateResponse
 from flimctl.store.arrays import lazy_rows, open_rows
-from flimctl.store.layout import squeezed
+from flimctl.store.calibrations import with_gates
+from flimctl.store.layout import Layout, squeezed
 from flimctl.store.source import Source, folded
 
 
+@dataclass(frozen=True)
 class Sweeps(Source):
     """Gate sweeps, with one event each."""
+
+    summed: list[int] = field(default_factory=list)
+    """The sweeps that add up to the run's only image, if it is such a run."""
 
     known_by = "delays_ns"
     array = "counts"
 
+    @property
+    def state(self) -> dict[str, Any]:
+        free = ("delays_ns", "exposures_s", "frames", "pixel_um")
+        return self._settings_but(free) | {"shape": list(self.shape[1:])}
+
+    def add(self, event: Mapping[str, Any], layout: Layout) -> None:
+        started = event[f"{self.detector}_started"]
+        layout.add(started, event, continues=bool(self.summed), finishes=not layout.summed)
+        if layout.summed:
+            self.summed.append(layout.events - 1)
+
+    def only(self, rows: range) -> Self:
+        return replace(self, summed=list(self.summed))
+
     def lazy(self, rows: int, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
-        return self._decays(lazy_rows(self.path, rows), sizes, coords)
+        if self.summed:
+            return self._sum(lazy_rows(self.path, len(self.summed)), sizes, coords)
+        return self._calibrated(self._decays(lazy_rows(self.path, rows), sizes, coords))
 
     def load(self, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
-        return self._decays(open_rows(self.path)[rows.start : rows.stop], sizes, coords)
+        if self.summed:
+            return self.lazy(1, sizes, coords).load()
+        return self._calibrated(self._decays(open_rows(self.path)[rows.start : rows.stop], sizes, coords))
+
+    def _sum(self, rows: Any, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
+        each, sweeps = self._decays(rows[:1], sizes, coords), len(rows)
+        dtype = np.min_scalar_type(sweeps * np.iinfo(rows.dtype).max) if rows.dtype.kind == "u" else None
+        counts = each.counts.copy(data=rows.sum(axis=0, dtype=dtype))
+        assert each.exposure_s is not None
+        return self._calibrated(
+            replace(each, counts=counts, noise=each.noise.times(sweeps), exposure_s=each.exposure_s * sweeps)
+        )
+
+    def _calibrated(self, data: Decays) -> Decays:
+        return with_gates(data, self.calibration.maps) if self.calibration else data
 
     def _decays(self, rows: Any, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
         counts = xr.DataArray(

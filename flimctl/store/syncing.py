@@ -18,7 +18,7 @@ class Syncer:
         """Sync `files`, and then the `folders` that hold their names."""
         while self._pending and self._pending[0].done():
             self._pending.popleft().result()
-        self._pending.append(self._thread.submit(_sync, files, folders))
+        self._pending.append(self._thread.submit(sync, files, folders))
 
     def wait(self) -> None:
         """Return once all that was added so far is on the disk. Any thread may call this."""
@@ -32,7 +32,8 @@ class Syncer:
             self._pending.popleft().result(timeout_s)
 
 
-def _sync(files: Sequence[Path], folders: Sequence[Path]) -> None:
+def sync(files: Sequence[Path], folders: Sequence[Path]) -> None:
+    """Force files to the disk, and then the folders that hold their names."""
     # Windows syncs only what is open for writing, and cannot open a folder.
     for path in files if os.name == "nt" else (*files, *folders):
         handle = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

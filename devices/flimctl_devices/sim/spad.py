@@ -13,15 +13,20 @@ import xarray as xr
 from numpy.typing import NDArray
 from ophyd import Component
 from pydantic import Field, NonNegativeInt, Strict
+from scipy import ndimage
 
 from flimctl.api import CameraBase, Control, GateResponse, StageBase, Sweep, expected_counts
 from flimctl_devices.sim import specimen
 from flimctl_devices.sim.pileup import add_counts
+from flimctl_devices.sim.stage import Place, place_of
 
 # Photons a second from the brightest parts at full power, for a gate that would take in all of the decay.
 _BRIGHTEST_PER_S = 6400.0
 _DARK_PER_S = 30.0
 _HOT_SHARE = 0.002
+_GATE_NS = 3.8
+# The deviation of the blur, for each µm out of focus.
+_BLUR, _MOST_BLUR_UM = 0.25, 5.0
 # The longest exposure of one 8- or 9-bit image. A longer gate is a sum of images, so it does not saturate.
 _IMAGE_S = 0.1
 # Expected counts are made for this many pixels and gates at a time.
@@ -50,6 +55,7 @@ class SimSpad(CameraBase):
     exposure_limits_s = (1e-4, 10.0)
 
     filter = Component(Control, accepts=specimen.Stain, value="green", kind="normal")
+    gate_ns = Component(Control, accepts=Annotated[float, Field(ge=2, le=8)], value=_GATE_NS, kind="config")
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -75,19 +81,31 @@ class SimSpad(CameraBase):
         around the whole decay would receive, and ``dark`` the counts a second without light. ``hot`` marks
         hot pixels.
         """
-        stage = self.settings.stage
-        seen = self._view(stage.y.get(), stage.x.get(), self.filter.get())
+        seen = self._view(place_of(self.settings.stage), self.filter.get())
+        sensor = self._sensor.drop_vars("sensitivity")
         per_s = _BRIGHTEST_PER_S * self.laser.power_percent.get() / 100 * seen.brightness
-        return self._sensor.drop_vars("sensitivity").assign(
+        return sensor.assign(
+            width_ns=sensor["width_ns"].copy(data=sensor["width_ns"] * (self.gate_ns.get() / _GATE_NS)),
             tau=(("y", "x"), seen.tau_ns, {"units": "ns"}),
             brightness=(("y", "x"), per_s * self._sensor["sensitivity"].values, {"units": "1/s"}),
         )
 
-    def _look(self, y_um: float, x_um: float, stain: specimen.Stain) -> specimen.View:
+    def _look(self, place: Place, stain: specimen.Stain) -> specimen.View:
+        pixel_um = self.settings.pixel_um
+        blur_px = min(_BLUR * abs(place.defocus_um), _MOST_BLUR_UM) / pixel_um
+        margin = math.ceil(3 * blur_px)
         down_um, across_um = (
-            (np.arange(size) - (size - 1) / 2) * self.settings.pixel_um for size in self.shape
+            (np.arange(-margin, size + margin) - (size - 1) / 2) * pixel_um for size in self.shape
         )
-        return specimen.view(y_um + down_um, x_um + across_um, stain)
+        seen = specimen.view(place.y_um + down_um, place.x_um + across_um, stain)
+        if not margin:
+            return seen
+        # Each pixel keeps one lifetime: the mean of the light that reaches it.
+        brightness, weighted = (
+            ndimage.gaussian_filter(image + 1e-12, blur_px)[margin:-margin, margin:-margin]
+            for image in (seen.brightness, seen.brightness * seen.tau_ns)
+        )
+        return specimen.View(brightness, weighted / brightness)
 
     def arm(self, sweep: Sweep) -> None:
         # Compiling and drawing the specimen would otherwise keep the laser on for longer than the sweep.
@@ -161,7 +179,7 @@ def _sensor(shape: tuple[int, int]) -> xr.Dataset:
     hot = rng.random(shape) < _HOT_SHARE
     maps = {
         "width_ns": (
-            (3.8 + 0.24 * across * (1 - 0.3 * down**2) + rng.normal(0, 0.12, shape)).clip(3.4, 4.2),
+            (_GATE_NS + 0.24 * across * (1 - 0.3 * down**2) + rng.normal(0, 0.12, shape)).clip(3.4, 4.2),
             "ns",
         ),
         # The gate signal reaches the middle rows last.

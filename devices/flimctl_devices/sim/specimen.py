@@ -1,5 +1,6 @@
 """An endless layer of cultured cells. Each is drawn from its place, so overlapping views agree."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +25,10 @@ _STAINS = {
     "nuclear": ((0.2, 1), (0.2, 1), (1.0, 1), (0.45, 1), (0.7, 1)),
 }
 
+# Wells of dye beyond the cells: the lifetime in ns at each (y, x) in µm. The last holds only buffer.
+_WELLS = {(36_000, 0): 1.0, (36_000, 5_000): 4.0, (36_000, 10_000): 2.5, (36_000, 15_000): 0.0}
+_WELL_RADIUS_UM = 1_000
+
 
 class View(NamedTuple):
     """Part of the specimen. Each pixel has one lifetime; the brightest parts have a brightness near 1."""
@@ -34,7 +39,11 @@ class View(NamedTuple):
 
 def view(y_um: Image, x_um: Image, stain: Stain | Dye) -> View:
     """Return the specimen on the grid of these rising coordinates."""
-    seen = View(*(np.full((y_um.size, x_um.size), value, np.float32) for value in _MEDIUM))
+    dye_ns = dye_at(y_um.mean(), x_um.mean())
+    medium = _MEDIUM if dye_ns is None else (float(dye_ns > 0), dye_ns or 1.0)
+    seen = View(*(np.full((y_um.size, x_um.size), value, np.float32) for value in medium))
+    if dye_ns is not None:
+        return seen
     for row in _places(y_um):
         for column in _places(x_um):
             rng = np.random.default_rng([row % 2**32, column % 2**32])
@@ -49,6 +58,11 @@ def view(y_um: Image, x_um: Image, stain: Stain | Dye) -> View:
                 dy_um, dx_um = y_um[rows] - center_um[0], x_um[columns] - center_um[1]
                 _draw_cell(patch, dy_um.astype(np.float32), dx_um.astype(np.float32), stain, rng)
     return View(seen.brightness, seen.tau_ns.clip(0.5, 5.0))
+
+
+def dye_at(y_um: float, x_um: float) -> float | None:
+    """Return the lifetime in the well at this place: 0 for buffer, and None among the cells."""
+    return next((tau for at, tau in _WELLS.items() if math.dist(at, (y_um, x_um)) < _WELL_RADIUS_UM), None)
 
 
 def _places(along_um: Image) -> range:

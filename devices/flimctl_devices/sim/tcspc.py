@@ -16,6 +16,7 @@ from flimctl_devices.sim import specimen
 from flimctl_devices.sim.counting import FRAME, LINE_START, LINE_STOP, Response, Stretch
 from flimctl_devices.sim.fifo import BATCH_S, Batch, PacedTcspc
 from flimctl_devices.sim.galvo import SimGalvo
+from flimctl_devices.sim.stage import place_of
 
 
 class Species(NamedTuple):
@@ -36,6 +37,8 @@ _SPECIES = (
 _RESPONSES = (Response(1.2, 0.06, 0.09), Response(1.45, 0.08, 0.13))
 # Photons a pulse from a brightness of 1 at full power.
 _BRIGHTEST_PER_PULSE = 0.04
+# A well of dye stands in for each species, diluted so that both detectors lose little to dead time.
+_DYE_BRIGHTNESS = (0.06, 0.12, 0.06)
 # The specimen is drawn on a grid this fine, and then blurred.
 _GRID_UM = 0.15
 _MAX_FIELD_UM = 600
@@ -110,7 +113,7 @@ class SimTcspc(PacedTcspc):
         """
         truth = xr.Dataset(
             {
-                "tau": ("species", [kind.tau_ns for kind in _SPECIES], {"units": "ns"}),
+                "tau": ("species", [kind.tau_ns for kind in self._species()], {"units": "ns"}),
                 "detector": ("species", [kind.detector for kind in _SPECIES], {"units": "1"}),
                 "rate": (("species", "y", "x"), self._rates(self.achievable(self.raster)), {"units": "1"}),
             },
@@ -123,14 +126,20 @@ class SimTcspc(PacedTcspc):
             tau_amplitude=(photons / (seen / truth["tau"]).sum("species")).assign_attrs(units="ns"),
         )
 
+    def _species(self) -> list[Species]:
+        dye_ns = specimen.dye_at(*place_of(self.settings.stage)[:2])
+        return [kind._replace(tau_ns=dye_ns or kind.tau_ns) for kind in _SPECIES]
+
     def _rates(self, raster: Raster) -> NDArray[np.float64]:
-        stage, (y_um, x_um) = self.settings.stage, raster.center_um
-        seen = self._view(stage.y.get() + y_um, stage.x.get() + x_um, raster.shape, raster.pixel_um)
+        place, (y_um, x_um) = place_of(self.settings.stage), raster.center_um
+        seen = self._view(place.y_um + y_um, place.x_um + x_um, raster.shape, raster.pixel_um)
         # The pinhole rejects what is out of focus. The floor keeps the mean lifetimes defined.
         in_focus = [
-            max(math.exp(-0.5 * ((stage.z.get() - kind.z_um) / kind.depth_sd_um) ** 2), 1e-9)
+            max(math.exp(-0.5 * ((place.defocus_um - kind.z_um) / kind.depth_sd_um) ** 2), 1e-9)
             for kind in _SPECIES
         ]
+        if specimen.dye_at(*place[:2]) is not None:
+            in_focus = list(_DYE_BRIGHTNESS)
         per_pulse = _BRIGHTEST_PER_PULSE * self.laser.power_percent.get() / 100
         return np.asarray(per_pulse * np.array(in_focus)[:, None, None] * seen)
 
@@ -183,12 +192,12 @@ class SimTcspc(PacedTcspc):
         within_s = np.append(0, raster.flyback_s / 2 + np.arange(width + 1) * raster.dwell_s)
         edges_s = np.append(numbers[:, None] * raster.line_s + within_s, (numbers[-1] + 1) * raster.line_s)
         edges = np.maximum.accumulate(np.rint(edges_s * 1e9 / self.period_ns).astype(np.int64))
-        stretch = Stretch(edges, self.period_ns)
+        stretch, species = Stretch(edges, self.period_ns), self._species()
         detections = [
             stretch.detections(
                 [
                     stretch.arrivals(per_pulse, kind.tau_ns, response, rng)
-                    for per_pulse, kind in zip(light, _SPECIES, strict=True)
+                    for per_pulse, kind in zip(light, species, strict=True)
                     if kind.detector == detector
                 ],
                 dark_per_s=self.settings.dark_per_s,

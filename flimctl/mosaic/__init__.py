@@ -1,0 +1,1 @@
+"""From the maps of tiles to the map of a mosaic."""

@@ -1,0 +1,62 @@
+"""Software autofocus: quick images at a few heights, and the height at which they are sharpest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from bluesky import plan_stubs as bps
+from bluesky.utils import MsgGenerator
+from numpy.typing import NDArray
+
+from flimctl.model.devices import Settable
+
+PLANES = 7
+# Over a specimen, the sharpest image stands this far above the dullest, and this far above noise.
+_CONTRAST, _BEYOND_NOISE_SD = 0.1, 8.0
+
+
+def autofocus(
+    detector: Any, focus: Settable, middle_um: float, reach_um: float
+) -> MsgGenerator[float | None]:
+    """Return the sharpest height within `reach_um` of `middle_um`, or None if the field shows nothing."""
+    heights_um, images = np.linspace(middle_um - reach_um, middle_um + reach_um, PLANES), []
+    for z_um in heights_um.tolist():
+        yield from bps.checkpoint()
+        yield from bps.mv(focus, z_um)
+        yield from bps.trigger(detector.snapshot, wait=True)
+        images.append(detector.snapshot.image)
+    yield from bps.checkpoint()
+    # A plan that is only being inspected gets no images.
+    if any(image is None for image in images):
+        return None
+    scores = [sharpness(image) for image in images]
+    sharpest = images[np.argmax(scores)]
+    stands_out = max(scores) > min(scores) * (1 + _CONTRAST + _BEYOND_NOISE_SD / sharpest.size**0.5)
+    return _peak(heights_um, scores) if stands_out and _has_structure(sharpest) else None
+
+
+def _has_structure(image: NDArray[Any]) -> bool:
+    """Return whether neighbouring pixels agree more than those of noise do."""
+    above = np.where(image > np.median(image), 1.0, 0.0)
+    above -= above.mean()
+    return bool((above[:, 1:] * above[:, :-1]).sum() > _BEYOND_NOISE_SD * above.var() * above.size**0.5)
+
+
+def sharpness(image: NDArray[Any]) -> float:
+    """Return the mean squared slope of an image."""
+    from scipy import ndimage
+
+    # The median takes out hot pixels, and the Gaussian most of the shot noise.
+    smooth = ndimage.gaussian_filter(ndimage.median_filter(image.astype(np.float32), 3), 1.0)
+    return float(sum(np.sum(np.diff(smooth, axis=axis) ** 2, dtype=float) for axis in (0, 1)) / image.size)
+
+
+def _peak(heights_um: NDArray[np.float64], scores: Sequence[float]) -> float:
+    best = int(np.argmax(scores))
+    if best in (0, len(scores) - 1):
+        return float(heights_um[best])
+    # Sharpness falls like a Lorentzian, whose inverse is a parabola.
+    before, at, after = 1 / (np.array(scores[best - 1 : best + 2]) + 1e-30)
+    return float(
+        heights_um[best] + np.diff(heights_um)[0] * (before - after) / (2 * (before - 2 * at + after))
+    )
