@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -11,7 +13,7 @@ from benchmarks.ann_cases import FIGURE_TAUS_NS, g200, paper_case, rms, uniform
 from benchmarks.cases import case
 from benchmarks.timing import best_seconds
 from flimctl.plans import gate_sweep
-from flimctl_ann import load_model
+from flimctl_ann import load_model, train
 from flimctl_ann.kernel import DARK_GATES
 from flimctl_ann.library import SHIPPED
 
@@ -114,7 +116,17 @@ def speed() -> None:
     print(f"  {'ann, preset=paper':50}{paper_s:.3f} s\n  {'lsq':50}{lsq_s:.3f} s")
 
 
+def training() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        began, path = time.perf_counter(), Path(folder, "model.npz")
+        train("sim-widefield", delays_ns=np.arange(200) * 0.108, out=path, progress=False)
+        print(f"Training for 200 gates: {time.perf_counter() - began:.0f} s (target: about 180)")
+        tau_ns = uniform(0.5, 5)
+        report("paper's case", flimctl.analyze(paper_case(tau_ns), "ann", model=path), tau_ns)
+
+
 if __name__ == "__main__":
     precision()
     camera()
     speed()
+    training()

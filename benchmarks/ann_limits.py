@@ -1,9 +1,10 @@
 """``ann`` beside ``lsq`` on data that is not what it was trained on.
 
-With FLIMCTL_TEST_DATA set, that includes measured files. The first run then trains a model for each.
+With FLIMCTL_TEST_DATA set, that includes measured files. Each gets a model of a quarter of the usual training.
 """
 
 import os
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -12,10 +13,11 @@ import xarray as xr
 
 import flimctl
 from benchmarks.ann_cases import g200
+from flimctl_ann import train
 
 
-def compare(name: str, data: flimctl.Decays, **settings: object) -> None:
-    ann, lsq = flimctl.analyze(data, "ann", **settings), flimctl.analyze(data, "lsq", **settings)
+def compare(name: str, data: flimctl.Decays, model: Path | None = None, **settings: object) -> None:
+    ann, lsq = flimctl.analyze(data, "ann", model=model, **settings), flimctl.analyze(data, "lsq", **settings)
     fitted = lsq["status"] == 0
     both = fitted & (ann["status"] == 0)
     medians = (
@@ -65,8 +67,12 @@ def measured(folder: Path) -> None:
         "Hazelnut": flimctl.read(folder / "hazelnut/ptu_stack_FLIM_z10.ptu").bin(4),
     }
     for name, data in images.items():
-        compare(name, data, min_photons=200)
-        compare(f"{name}, as gates", as_gates(data, 3.8, 0.5), min_photons=1_500)
+        for label, own, least in ((name, data, 200), (f"{name}, as gates", as_gates(data, 3.8, 0.5), 1_500)):
+            with tempfile.TemporaryDirectory() as scratch:
+                model = train(
+                    own, out=Path(scratch, "model.npz"), steps=9_000, curves=400_000, progress=False
+                )
+                compare(label, own, model.path, min_photons=least)
 
 
 if __name__ == "__main__":

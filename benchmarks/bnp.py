@@ -34,6 +34,7 @@ def report(name: str, scenes: list[Scene], **settings: object) -> None:
             rows.append(
                 [error_ns, error_ns / maps["tau_sd"], *(off / by for by in scales), inside.mean(["y", "x"])]
             )
+            print("    map error / max, / mean, coverage:", *np.round(rows[-1][2:], 3), flush=True)
     error_ns, deviations, of_max, of_mean, covered = np.array(rows).swapaxes(0, 1)
     seconds = [seconds for *_, seconds in runs]
     print(
@@ -58,7 +59,7 @@ def bright() -> None:
 
 def gaps() -> None:
     cases = [(0.0, 50, False), (0.0, 50, True), (0.8, 50, False), (0.8, 20, False), (0.8, 10, False)]
-    for gap_ns, photons, even in [*cases, *((0.3, photons, False) for photons in (10, 20, 50, 100))]:
+    for gap_ns, photons, even in [*cases, *((0.3, photons, False) for photons in (10, 20, 50))]:
         results = [sample(strip(seed, gap_ns, photons, even), seed=seed)[0] for seed in range(8)]
         third = sum(maps.sizes["species"] > 2 for maps in results)
         print(

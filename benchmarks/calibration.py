@@ -70,11 +70,11 @@ def promise(session: flimctl.Session) -> None:
         outcome, maps = session.db[uid]["precision"].read().squeeze(), flimctl.analyze(session.db[uid])
         doses_s.append(float(outcome["dose_s"]) - 30 * flimctl.read(session.db[pilot]).exposure_s)
         error_ns, tau_sd_ns = (maps["tau"] - truth["tau"]).where(wanted), maps["tau_sd"].where(wanted)
-        at_limit = abs(tau_sd_ns.values - 0.05) < 0.0025
+        at_limit = abs(tau_sd_ns.values / float(outcome["tau_sd_ns"]) - 1) < 0.05
         print(
             f"0.05 ns in 90 %, {'chosen' if choose_gates else 'even'} gates: {doses_s[-1]:.1f} s of light; "
             f"reports {float(outcome['tau_sd_ns']):.4f} ns; true RMSE "
-            f"{np.sqrt(np.mean(error_ns.values[at_limit] ** 2)):.4f} ns in pixels that claim 0.05, and "
+            f"{np.sqrt(np.mean(error_ns.values[at_limit] ** 2)):.4f} ns in pixels that claim that, and "
             f"{rms(error_ns / tau_sd_ns):.3f} tau_sd in all"
         )
     print(f"  Chosen gates took {doses_s[1] / doses_s[0]:.2f} of the light.")

@@ -71,8 +71,8 @@ def growth(session: flimctl.Session, folder: Path) -> None:
         maps = flimctl.stitch(session.results(uid), out=folder / f"{uid}.ome.zarr")
         stitch_s, tiles = time.perf_counter() - began, len(places_um)
         print(
-            f"{tiles} tiles of 30 gates: the command takes {command_s / tiles:.2f} s a tile and {peak_gb:.2f} GB; "
-            f"stitching stored maps into OME-Zarr {stitch_s / tiles:.2f} s a tile; "
+            f"{tiles} tiles of 30 gates: the command takes {command_s / tiles:.2f} s a tile and "
+            f"{peak_gb:.2f} GB; stitching stored maps into OME-Zarr {stitch_s / tiles:.2f} s a tile; "
             f"{worst_error_px(maps, places_um)}",
             flush=True,
         )

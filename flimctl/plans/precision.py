@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 # With fewer sweeps, one too many would waste much of the light.
 _FEWEST_SWEEPS = 10
 _SHORTEST_SHARE = 0.1
+# Deviations are themselves estimates, good to a few per cent.
+_AIM = 0.96
 
 
 class _Goal(Labelled):
@@ -111,14 +113,14 @@ def acquire_to_precision(
             f"max_dose_s is {max_dose_s:g}, which the pilot sweep of {pilot.sequence.duration_s:.3g} s would "
             "use up. Allow more, or lower exposure_s."
         )
-    following = Following()
+    following, aim_ns = Following(), _AIM * goal.tau_sd_ns
 
     def both() -> MsgGenerator[str | None]:
         pilot_uid = yield from pilot.run(meter.take(pilot), goal.metadata("pilot_sweep"))
         if not following.source:
             return None
         forecast = Forecast(following.decays().load(), mask)
-        if (floor_ns := forecast.floor_ns(goal.share)) >= goal.tau_sd_ns:
+        if (floor_ns := forecast.floor_ns(goal.share)) >= aim_ns:
             raise InputError(
                 f"The calibration's own errors amount to {floor_ns:.3f} ns, so no light reaches "
                 f"{goal.tau_sd_ns:g} ns. Calibrate with a longer exposure_s, or ask for less."
@@ -126,9 +128,7 @@ def acquire_to_precision(
         delays_ns, exposure_s = list(pilot.sequence.delays_ns), pilot.sequence.exposures_s[0]
         if goal.choose_gates and forecast.is_calibrated:
             delays_ns = nearest_delays_ns(camera, forecast.best_delays_ns(len(delays_ns)), exposure_s)
-        pilots = min(
-            (forecast.tau_sd_ns(delays_ns, goal.share) / goal.tau_sd_ns) ** 2, 0.9999 * meter.affords(pilot)
-        )
+        pilots = min((forecast.tau_sd_ns(delays_ns, goal.share) / aim_ns) ** 2, 0.9999 * meter.affords(pilot))
         fraction = max(pilots / max(math.ceil(pilots), _FEWEST_SWEEPS), _SHORTEST_SHARE)
         sweeping = Sweeping(
             camera,
@@ -141,13 +141,13 @@ def acquire_to_precision(
 
     def sweeps(sweeping: Sweeping, forecast: Forecast, needed: float) -> MsgGenerator[None]:
         taken, reached_ns, floor_ns = 0, math.inf, forecast.floor_ns(goal.share)
-        while reached_ns > goal.tau_sd_ns and meter.affords(sweeping) >= 1:
+        while reached_ns > aim_ns and meter.affords(sweeping) >= 1:
             # Looking costs no light, so each step stops a little short of what the last look foretold.
             for _ in range(max(int(0.8 * (needed - taken)), 1)):
                 taken += yield from meter.take(sweeping)
             if taken:
                 reached_ns = forecast.reached_ns(following.decays().load(), goal.share)
-                needed = taken * min((reached_ns**2 - floor_ns**2) / (goal.tau_sd_ns**2 - floor_ns**2), 2)
+                needed = taken * min((reached_ns**2 - floor_ns**2) / (aim_ns**2 - floor_ns**2), 2)
         if reached_ns > goal.tau_sd_ns:
             logger.warning(
                 "The dose is used up at a tau_sd of %.3g ns. Raise max_dose_s for more.", reached_ns
