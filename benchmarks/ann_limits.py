@@ -1,6 +1,6 @@
 """``ann`` beside ``lsq`` on data that is not what it was trained on.
 
-With FLIMCTL_TEST_DATA set, that includes measured files. Each gets a model of a quarter of the usual training.
+With FLIMCTL_TEST_DATA set, that includes measured files. Each gets a model with a quarter of the training.
 """
 
 import os

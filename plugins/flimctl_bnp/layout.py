@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from flimctl.api import Status, status_attrs
 from flimctl_bnp.diagnostics import MAX_RHAT
+from flimctl_bnp.misfit import corrected_tau_ns
 from flimctl_bnp.priors import (
     AFTERPULSING,
     BACKGROUND_SHARE,
@@ -39,7 +40,7 @@ def arrange(outcome: Outcome, problem: Problem, scan: Scan, pixel_um: float, cha
     numbers = outcome.numbers if refiners else np.full((chains, 1, 1, 4), np.nan)
     detector, species = numbers[:, :, 0], numbers[:, :, 1:]
     draws = {
-        "tau": (np.exp(species[..., LOG_TAU]), "ns"),
+        "tau": (corrected_tau_ns(outcome, problem, scan) if refiners else species[..., LOG_TAU], "ns"),
         "gp_amplitude": (np.exp(species[..., LOG_AMPLITUDE]), "1"),
         "gp_length": (np.exp(species[..., LOG_LENGTH]) * problem.spacing_px * pixel_um, "um"),
         "response_offset": (detector[..., OFFSET] * problem.timing.offset_sd_ns, "ns"),

@@ -83,6 +83,7 @@ class Problem:
     """Roughly what the data knows of the offset, the dark counts and the afterpulsing."""
     first_dark: float
     """The value of `DARK` at the start, and for good if it is not sampled."""
+    psf_sd_px: float
     spacing_px: float
     field_of_view: tuple[slice, slice]
 
@@ -134,6 +135,7 @@ def pose(
         float(knots),
         _detector_information(timing, decay),
         _dark_guess(timing, decay) if dark_rate is None else dark_rate / priors.dark_unit,
+        psf_sd_px,
         spacing_px,
         (y.field_of_view, x.field_of_view),
     )
