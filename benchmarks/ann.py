@@ -103,6 +103,11 @@ def speed() -> None:
     def in_keras(batch: int) -> None:
         network.predict(inputs, batch_size=batch, verbose=0)
 
+    def scale_all() -> None:
+        for start in range(0, counts.shape[1], 4096):
+            inputs[start : start + 4096] = scaled(counts[:, start : start + 4096])
+
+    print(f"  {'scaling the inputs for Keras':50}{best_seconds(scale_all, 3)[0]:.3f} s")
     for name, work in (("NumPy", in_numpy), ("Keras, on inputs already scaled", in_keras)):
         seconds, size = min(
             (best_seconds(lambda w=work, n=n: w(n), 3)[0], n) for n in 2 ** np.arange(12, 17).astype(object)

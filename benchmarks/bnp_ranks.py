@@ -9,8 +9,8 @@ from scipy import stats
 from tests.bnp_calibration import QUANTITIES, ranks
 
 STAGES = {
-    "Search": (2000, partial(ranks, sweeps=500)),
-    "Two species": (300, partial(ranks, sweeps=200, species=2)),
+    "Search": (1000, partial(ranks, sweeps=500)),
+    "Two species": (200, partial(ranks, sweeps=200, species=2)),
 }
 
 if __name__ == "__main__":

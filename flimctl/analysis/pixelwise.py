@@ -66,7 +66,7 @@ class PixelAnalysis(Analysis):
         variables = self.measure(setup)
         variables |= _intensity(setup.data, variables["photons"])
         if "tau_sd" in variables and self.reference is None:
-            add_calibration_error(setup.data, variables["tau_sd"].values)
+            variables["tau_sd"].values = with_calibration_error(setup.data, variables["tau_sd"].values)
         own = setup.data.counts.coords.variables
         maps = xr.Dataset(
             variables, coords={name: coord for name, coord in own.items() if "delay" not in coord.dims}
@@ -167,14 +167,13 @@ class PixelAnalysis(Analysis):
         return f"{found} No binning helps: record more photons."
 
 
-def add_calibration_error(data: Decays, tau_sd_ns: NDArray[np.floating]) -> None:
-    """Widen, in place, deviations that end in the image's pixels."""
-    if data.calibration and data.calibration.tau_floor_ns is not None:
-        floor_ns, by_pixel = (
-            flatten_map(data.calibration.tau_floor_ns, data.pixel_sizes),
-            tau_sd_ns.reshape(-1, data.counts.size // data.delay_ns.size, copy=False),
-        )
-        np.sqrt(by_pixel**2 + floor_ns**2, out=by_pixel)
+def with_calibration_error(data: Decays, tau_sd_ns: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Return deviations, which end in the image's pixels, widened by the errors of its calibrated gates."""
+    if data.calibration is None or data.calibration.tau_floor_ns is None:
+        return tau_sd_ns
+    by_pixel = tau_sd_ns.reshape(-1, data.counts.size // data.delay_ns.size)
+    floor_ns = flatten_map(data.calibration.tau_floor_ns, data.pixel_sizes)
+    return np.asarray(np.sqrt(by_pixel**2 + floor_ns**2)).reshape(tau_sd_ns.shape)
 
 
 def _intensity(data: Decays, photons: xr.Variable[Any, Any]) -> Variables:

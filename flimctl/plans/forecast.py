@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from flimctl.analysis.pixelwise import add_calibration_error
+from flimctl.analysis.pixelwise import with_calibration_error
 from flimctl.errors import InputError
 from flimctl.fitting.fit import Fit, fit_pixels
 from flimctl.fitting.setup import Setup
@@ -83,8 +83,8 @@ class Forecast:
         """Return the deviation that `share` of the foreground meets in `data`. No answer meets none."""
         return self._met_ns(data, fit_pixels(Setup(data, min_photons=50)).maps["tau_sd"], share)
 
-    def _met_ns(self, data: Decays, tau_sd_ns: NDArray[np.float32], share: float) -> float:
-        add_calibration_error(data, tau_sd_ns)
+    def _met_ns(self, data: Decays, tau_sd_ns: NDArray[np.floating], share: float) -> float:
+        tau_sd_ns = with_calibration_error(data, tau_sd_ns)
         own_ns = np.nan_to_num(tau_sd_ns[0, self.foreground], nan=np.inf, posinf=np.inf)
         return float(np.quantile(own_ns, share, method="higher"))
 

@@ -110,6 +110,8 @@ class Axis(Frozen):
         return (
             found.pop("piles_up") <= self.piles_up
             and math.isclose(found.pop("period_ns"), self.period_ns, rel_tol=1e-3)
+            # A calibration finds the order only this well, and lifetimes hardly depend on it.
+            and math.isclose(found.pop("order", 0.0), self.order, rel_tol=0.05)
             and all(_same(value, getattr(self, name)) for name, value in found.items())
         )
 
