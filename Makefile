@@ -23,11 +23,11 @@ benchmark: .venv/trainable
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --upgrade --universal --python-version 3.14 --no-header --no-annotate \
-		pyproject.toml --extra train --group dev --group peers --output-file constraints.txt
+		pyproject.toml --all-extras --group dev --group peers --output-file constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt .python-version | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(INSTALL) --editable . --group dev
+	$(INSTALL) --editable '.[micro-manager,ni,nkt]' --group dev
 	touch $@
 
 # TensorFlow is large, and only training a network needs it.

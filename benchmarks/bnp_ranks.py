@@ -8,7 +8,10 @@ from scipy import stats
 
 from tests.bnp_calibration import QUANTITIES, ranks
 
-STAGES = {"Search": (2000, partial(ranks, sweeps=700)), "Two species": (500, partial(ranks, sweeps=200, species=2))}
+STAGES = {
+    "Search": (2000, partial(ranks, sweeps=700)),
+    "Two species": (500, partial(ranks, sweeps=200, species=2)),
+}
 
 if __name__ == "__main__":
     print("p of χ² on ten bins of ranks\n")

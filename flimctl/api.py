@@ -7,7 +7,7 @@ from flimctl import vector
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
-from flimctl.errors import FlimctlError, InputError, validated
+from flimctl.errors import FlimctlError, InputError, suggest, validated
 from flimctl.fitting.dye import response_from_dye
 from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
@@ -41,9 +41,10 @@ from flimctl.physics.precision import lifetime_bound_ns
 if TYPE_CHECKING:
     from flimctl.hardware.camera import CameraBase
     from flimctl.hardware.instrument import Control, Instrument
-    from flimctl.hardware.laser import LaserBase
+    from flimctl.hardware.laser import LaserBase, Megahertz, Percent
     from flimctl.hardware.scanner import ScannerBase
-    from flimctl.hardware.stage import FocusStageBase, StageBase
+    from flimctl.hardware.shutter import ShutterBase
+    from flimctl.hardware.stage import FocusBase, FocusStageBase, Limits, StageBase
     from flimctl.hardware.status import Task
     from flimctl.hardware.stream import ZarrStream
     from flimctl.hardware.tcspc import TcspcBase
@@ -59,13 +60,18 @@ if TYPE_CHECKING:
 _LAZY = {
     "CameraBase": "hardware.camera",
     "Control": "hardware.instrument",
+    "FocusBase": "hardware.stage",
     "FocusStageBase": "hardware.stage",
     "Instrument": "hardware.instrument",
     "LaserBase": "hardware.laser",
+    "Limits": "hardware.stage",
+    "Megahertz": "hardware.laser",
+    "Percent": "hardware.laser",
     "Reader": "io.reader",
     "RecordFormat": "io.t3.scan",
     "Recording": "io.reader",
     "ScannerBase": "hardware.scanner",
+    "ShutterBase": "hardware.shutter",
     "StageBase": "hardware.stage",
     "T3Histogram": "io.t3.decoder",
     "T3Photons": "io.t3.decoder",
@@ -99,6 +105,7 @@ __all__ = [
     "DeviceError",
     "Fit",
     "FlimctlError",
+    "FocusBase",
     "FocusStageBase",
     "GateResponse",
     "GatedCamera",
@@ -107,7 +114,10 @@ __all__ = [
     "InputError",
     "Instrument",
     "LaserBase",
+    "Limits",
     "MeasuredResponse",
+    "Megahertz",
+    "Percent",
     "Photons",
     "PixelAnalysis",
     "Poisson",
@@ -120,6 +130,7 @@ __all__ = [
     "ScannerBase",
     "Setup",
     "SharedLifetimes",
+    "ShutterBase",
     "Species",
     "Stage",
     "StageBase",
@@ -155,6 +166,7 @@ __all__ = [
     "refine_response",
     "response_from_dye",
     "status_attrs",
+    "suggest",
     "validated",
     "variance",
     "vector",

@@ -1,21 +1,21 @@
 """Profiles: TOML files that say which devices make up an instrument."""
 
 import contextlib
-import graphlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from flimctl.errors import InputError, suggest, validated
+from flimctl.errors import FlimctlError, InputError, suggest, validated
 from flimctl.hardware.instrument import Control, Instrument
 from flimctl.hardware.laser import LaserBase
+from flimctl.hardware.shutter import ShutterBase
 from flimctl.model.devices import Channel, DeviceError
 
 MAX_BYTES = 1_000_000
@@ -52,40 +52,88 @@ class Profile:
     @contextlib.contextmanager
     def connect(self, data_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
         """Yield the devices by name, and close them afterwards. Detectors write under `data_dir`."""
-        devices: dict[str, Any] = {}
+        with self.attempt(data_dir) as attempt:
+            if errors := attempt.errors.values():
+                kind = InputError if all(isinstance(error, InputError) for error in errors) else DeviceError
+                raise kind(f"Profile {self.path.name}: " + "\n".join(map(str, errors)))
+            yield {name: attempt.devices[name] for name in self.devices}
+
+    @contextlib.contextmanager
+    def attempt(self, data_dir: str | os.PathLike[str]) -> Iterator[Attempt]:
+        """Connect all that can be. A laser that a crash left on goes off, whatever else is wrong."""
+        attempt = Attempt()
+        drivers, links = {}, {}
+        for name, table in self.devices.items():
+            with attempt.noting(name):
+                drivers[name] = _driver(name, table)
+                links[name] = self._links(name, drivers[name])
         with contextlib.ExitStack() as opened:
-            try:
-                drivers = {name: _driver(name, table) for name, table in self.devices.items()}
-                links = {name: self._links(name, driver) for name, driver in drivers.items()}
-                for name in _in_order(links):
-                    settings = {key: value for key, value in self.devices[name].items() if key != "driver"}
-                    settings |= {key: devices[other] for key, other in links[name].items()}
-                    for key in set(drivers[name].path_settings) & set(settings):
-                        settings[key] = str(self.path.parent / Path(str(settings[key])).expanduser())
-                    # Checked here too, where a key such as "name" cannot collide with an argument.
-                    validated(drivers[name].Settings, settings, owner=f"Device {name!r}")
-                    devices[name] = drivers[name](name=name, data_dir=Path(data_dir), **settings)
-                    opened.callback(devices[name].close)
-                channels = {name: _channel(name, table, devices) for name, table in self.channels.items()}
-            except InputError as error:
-                raise InputError(f"Profile {self.path.name}: {error}") from None
-            for device in devices.values():
+            for name in _in_order(self.path, links, drivers):
+                with attempt.noting(name):
+                    settings = self._settings(name, drivers[name], links[name], attempt.devices)
+                    if set(links[name].values()) <= set(attempt.devices):
+                        attempt.devices[name] = drivers[name](name=name, data_dir=Path(data_dir), **settings)
+                        opened.callback(attempt.devices[name].close)
+                        attempt.devices[name].open()
+            working = {name: attempt.devices.get(name) for name in self.devices}
+            working |= dict.fromkeys(attempt.errors)
+            channels = {}
+            for name, table in self.channels.items():
+                with attempt.noting(f"channels.{name}"):
+                    channels[name] = _channel(name, table, working)
+            for device in attempt.devices.values():
                 if isinstance(device, LaserBase):
                     device.channels = channels
-            yield {name: devices[name] for name in self.devices}
+            yield attempt
 
     def _links(self, name: str, driver: type[Instrument]) -> dict[str, str]:
         """Return the settings of a device that name other devices."""
         links = {}
-        for key, field in driver.Settings.model_fields.items():
-            is_link = isinstance(field.annotation, type) and issubclass(field.annotation, Instrument)
-            if is_link and key in self.devices[name]:
+        for key in driver.Settings.model_fields:
+            if _linked_type(driver, key) and key in self.devices[name]:
                 links[key] = other = str(self.devices[name][key])
                 if other not in self.devices:
                     raise InputError(
                         f"Device {name!r}: {key} = {other!r} is not a device. {suggest(other, self.devices)}"
                     )
         return links
+
+    def _settings(
+        self, name: str, driver: type[Instrument], links: Mapping[str, str], devices: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        settings = {key: value for key, value in self.devices[name].items() if key != "driver"}
+        for key, other in links.items():
+            # A blank stands in for a device that failed, so that the other settings are still checked.
+            settings[key] = devices[other] if other in devices else object.__new__(_linked_type(driver, key))
+        for key in set(driver.path_settings) & set(settings):
+            settings[key] = str(self.path.parent / Path(str(settings[key])).expanduser())
+        # Checked here too, where a key such as "name" cannot collide with an argument.
+        validated(driver.Settings, settings, owner=f"Device {name!r}")
+        return settings
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """How connecting went. A device in neither table waits for one whose settings are wrong.
+
+    Attributes
+    ----------
+    devices
+        Those that could be created, connected or not.
+    errors
+        What went wrong, by device or channel.
+    """
+
+    devices: dict[str, Any] = field(default_factory=dict)
+    errors: dict[str, FlimctlError] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def noting(self, name: str) -> Iterator[None]:
+        """Put down an error against `name`, and carry on."""
+        try:
+            yield
+        except FlimctlError as error:
+            self.errors[name] = error
 
 
 def installed_profiles() -> dict[str, Path]:
@@ -135,13 +183,31 @@ def _driver(name: str, table: Mapping[str, Any]) -> type[Instrument]:
     return driver
 
 
-def _in_order(links: Mapping[str, Mapping[str, str]]) -> list[str]:
-    try:
-        return list(
-            graphlib.TopologicalSorter({name: to.values() for name, to in links.items()}).static_order()
-        )
-    except graphlib.CycleError as error:
-        raise InputError(f"Devices name one another in a circle: {' → '.join(error.args[1])}.") from None
+def _linked_type(driver: type[Instrument], key: str) -> Any:
+    """Return the kind of device that a setting names, or None for any other setting."""
+    annotation = driver.Settings.model_fields[key].annotation
+    kinds = (annotation, *get_args(annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Instrument)), None)
+
+
+def _in_order(
+    path: Path, links: Mapping[str, Mapping[str, str]], drivers: Mapping[str, type[Instrument]]
+) -> list[str]:
+    """Return each device after those that it names, and lasers as early as that allows."""
+    order: dict[str, None] = {}
+
+    def add(name: str, after: tuple[str, ...]) -> None:
+        if name in after:
+            circle = " → ".join((*after[after.index(name) :], name))
+            raise InputError(f"Profile {path.name}: devices name one another in a circle: {circle}.")
+        if name in links and name not in order:
+            for other in links[name].values():
+                add(other, (*after, name))
+            order[name] = None
+
+    for name in sorted(links, key=lambda name: not issubclass(drivers[name], ShutterBase)):
+        add(name, ())
+    return list(order)
 
 
 def _channel(name: str, table: Mapping[str, Any], devices: Mapping[str, Any]) -> Channel:
@@ -152,7 +218,8 @@ def _channel(name: str, table: Mapping[str, Any], devices: Mapping[str, Any]) ->
                 f"Channel {name!r}: {device_name!r} is not a device's signal. Write device.signal = value. "
                 f"{suggest(device_name, devices)}"
             )
-        device = devices[device_name]
+        if (device := devices[device_name]) is None:
+            continue
         # A channel that switched the laser on would leave it on while filters move.
         controls = [key for key in device.component_names if isinstance(getattr(device, key), Control)]
         controls = [key for key in controls if key != "emission"]

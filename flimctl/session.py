@@ -16,6 +16,7 @@ from flimctl.analysis.discovery import AnalysisLike, configure
 from flimctl.analysis.lane import OnMaps
 from flimctl.analysis.live import Analyses
 from flimctl.errors import FlimctlError, FlimctlWarning, InputError
+from flimctl.hardware.exits import pause_on_ctrl_c
 from flimctl.profile import Overrides, load_profile
 from flimctl.store.catalog import Store
 from flimctl.store.folder import Folder
@@ -67,7 +68,7 @@ class Session:
             stack.callback(self._recorder.close)
             self._analyses = Analyses(opened, analysis_timeout_s)
             stack.callback(self._analyses.cancel)
-            self.RE = hardware.enter_context(_run_engine())
+            self.RE = hardware.enter_context(run_engine())
             self.RE.md["profile"] = described.path.stem
             self.RE.md["scan_id"] = sum(
                 run.metadata["start"].get("scan_id", 0) for run in self.db.values().tail(1)
@@ -188,13 +189,13 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _run_engine() -> Iterator[RunEngine]:
+def run_engine() -> Iterator[RunEngine]:
     """Yield a RunEngine, and end its plan and its thread afterwards."""
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(_report)
     # Only the main thread may catch Ctrl-C.
     on_main = threading.current_thread() is threading.main_thread()
-    engine = RunEngine(loop=loop, context_managers=None if on_main else [])
+    engine = RunEngine(loop=loop, context_managers=[pause_on_ctrl_c] if on_main else [])
 
     def refuse(plan: object) -> Any:
         raise FlimctlError("This RunEngine's Session is closed. Open a new one.")

@@ -90,5 +90,8 @@ def _parser() -> argparse.ArgumentParser:
     shell = commands.add_parser("shell", parents=[store], help="open IPython with an instrument ready")
     shell.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
 
+    doctor = commands.add_parser("doctor", help="connect to an instrument in the dark, and list its problems")
+    doctor.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
+
     commands.add_parser("runs", parents=[store], help="list the runs in a store")
     return parser

@@ -1,5 +1,6 @@
 """Sweeps that follow one another with no gap, while earlier ones are being stored."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from flimctl.hardware.light import Light
+from flimctl.model.devices import DeviceError
 
 # Exposing stops, and the laser with it, when this many sweeps are waiting to be stored.
 _MAX_WAITING = 3
@@ -54,13 +56,20 @@ class Burst:
                 self.waiting.append(following)
                 current.set_result(exposure)
                 current = following
-            self._light.off()
-            current.set_result(exposure)
         except Exception as error:
-            try:
+            with contextlib.suppress(DeviceError):
+                # A failure is logged, and comes up again when the laser is unstaged.
                 self._light.off()
-            finally:
-                current.set_exception(error)
+            current.set_exception(error)
+            return
+        try:
+            self._light.off()
+        except Exception as error:
+            # This sweep is good, so it is the next trigger that fails.
+            following = Future()
+            following.set_exception(error)
+            self.waiting.append(following)
+        current.set_result(exposure)
 
     def _one_sweep(self) -> Exposure | None:
         started = time.time()

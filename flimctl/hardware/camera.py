@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from flimctl.hardware.detector import Detector
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
 from flimctl.model.devices import Sweep
+from flimctl.model.noise import Analog, Binomial
 
 MAX_SWEEP_BYTES = 2_000_000_000
 
@@ -47,6 +49,14 @@ class CameraBase(Detector):
     def frames(self, sweep: Sweep) -> int:
         """Return how many binary frames are summed in each gate of `sweep`."""
         raise NotImplementedError
+
+    def noise(self, sweep: Sweep) -> Binomial | Analog:
+        """Return how counts scatter. A camera that returns `Analog` supplies `dtype` in place of `frames`."""
+        return Binomial(self.frames(sweep))
+
+    def duration_s(self, sweep: Sweep) -> float:
+        """Return how long `expose` may take with read-out. The time-out starts after that."""
+        return sweep.duration_s
 
     def arm(self, sweep: Sweep) -> None:
         """Get the hardware ready for `sweep`. The laser is still off."""
@@ -103,7 +113,7 @@ class CameraBase(Detector):
             "delays_ns": list(self.sweep.delays_ns),
             "exposures_s": list(self.sweep.exposures_s),
             "period_ns": self.period_ns,
-            "frames": self.frames(self.sweep),
+            **asdict(self.noise(self.sweep)),
             "gate_order": self.gate_order,
             "pixel_um": self.pixel_um,
         }
@@ -118,6 +128,7 @@ class CameraBase(Detector):
         )
 
     def stage(self) -> Any:
+        self._check_connections()
         self.sweep = self.achievable(self.sweep)
         self.arm(self.sweep)
         staged = super().stage()
@@ -134,7 +145,7 @@ class CameraBase(Detector):
         stream = self._staged_stream()
         if not (self._burst and self._burst.waiting):
             self._burst = Burst(
-                partial(self.expose, self.sweep), self._light(), self._expected_rows - stream.rows
+                partial(self._take, self.sweep), self._light(), self._expected_rows - stream.rows
             )
         burst, coming = self._burst, self._burst.waiting.popleft()
 
@@ -144,9 +155,24 @@ class CameraBase(Detector):
                 self.started.put(exposure.started)
                 self.ended.put(exposure.ended)
 
-        timeout_s = self.sweep.duration_s + self.settings.timeout_s
+        timeout_s = self.duration_s(self.sweep) + self.settings.timeout_s
         self._storing = Task(f"A sweep of {self.name}", store, timeout_s=timeout_s, on_failure=burst.cancel)
         return self._storing
+
+    def _take(self, sweep: Sweep, cancelled: threading.Event) -> NDArray[Any]:
+        counts = self.expose(sweep, cancelled)
+        if self.settings.max_counts_per_s and not cancelled.is_set():
+            for image, exposure_s in zip(counts, sweep.exposures_s, strict=True):
+                self.check_image(image, exposure_s)
+        return counts
+
+    def check_image(self, image: NDArray[Any], exposure_s: float) -> None:
+        """Hold one gate to the count-rate limit. A driver that gets gates one by one may call this sooner."""
+        if self.settings.max_counts_per_s:
+            counts, noise = float(image.sum()), self.noise(self.sweep)
+            if isinstance(noise, Analog):
+                counts = (counts - image.size * float(np.mean(noise.offset))) / noise.gain
+            self.check_count_rate(counts, exposure_s)
 
     def collect_asset_docs(self) -> Iterator[tuple[str, Any]]:
         """Yield the documents that point to the latest sweep."""

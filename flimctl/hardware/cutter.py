@@ -31,12 +31,15 @@ class Order:
         The places in ``timing.channels`` of the detectors that count towards ``raster.until_photons``.
     in_parts
         Whether to store it as it grows, or as one part.
+    checks_line_time
+        Whether a line must take as many sync periods as `raster` calls for.
     """
 
     raster: Raster
     timing: T3Scan
     counted: list[int]
     in_parts: bool
+    checks_line_time: bool
     records: ZarrStream
     intensity: ZarrStream
 
@@ -89,6 +92,8 @@ class Cutter:
         # Lines after a lost marker would land in the wrong rows.
         in_order = int(np.logical_and.accumulate(counts == self.lines + 1 + np.arange(lines.size)).sum())
         counts = counts[:in_order]
+        if self._order.checks_line_time:
+            self._check_time(lines["length"][:in_order])
         due = self._due(counts)
         final = counts == (raster.frames - self._frames_before) * self._height
         may_suffice = (counts % self._height == 0) & bool(raster.until_photons)
@@ -110,6 +115,15 @@ class Cutter:
                 "Check the cables between the scanner and the marker inputs."
             )
         self._keep(records[start:], lines[first:])
+
+    def _check_time(self, pulses: Table) -> None:
+        raster = self._order.raster
+        expected = raster.shape[1] * raster.dwell_s * 1e9 / self._order.timing.period_ns
+        if (wrong := pulses[np.abs(pulses - expected) > 0.05 * expected + 10]).size:
+            raise DeviceError(
+                f"A line took {wrong[0]} sync periods in place of {expected:.0f}. Check the sync's level, "
+                "and that line start and line stop go to marker inputs 1 and 2."
+            )
 
     def _due(self, counts: Table) -> Table:
         """Return whether a part ends after each of these numbers of lines."""

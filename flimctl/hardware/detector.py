@@ -1,12 +1,15 @@
 """What cameras and TCSPC modules share: a laser, a recorded configuration and safe interruptions."""
 
 import logging
+import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from ophyd import Component, Signal
 from ophyd.utils.epics_pvs import data_type
+from pydantic import PositiveFloat
 
 from flimctl.hardware.instrument import Instrument
 from flimctl.hardware.laser import LaserBase
@@ -16,12 +19,16 @@ from flimctl.model.devices import DeviceError
 
 logger = logging.getLogger(__name__)
 
+_SYNC_TOLERANCE = 0.005
+
 
 class Detector(Instrument):
     """Lights the laser for each exposure if the plan has staged it, as ``count([detector, laser])`` does."""
 
     class Settings(Instrument.Settings):
         laser: LaserBase
+        max_counts_per_s: PositiveFloat | None = None
+        """More than this, over all pixels or inputs, switches the laser off and fails the run."""
 
     started = Component(Signal, kind="normal")
     """When the exposure of the latest event began, in seconds since the epoch."""
@@ -43,7 +50,46 @@ class Detector(Instrument):
         """The time between the pulses that clock the detector."""
         return float(self.laser.period_ns.get())
 
+    def sync_hz(self) -> float | None:
+        """Return the rate of the laser's pulses, if the hardware measures it."""
+        return None
+
+    def problems(self) -> Iterator[str]:
+        yield from self._sync_problems()
+
+    def _sync_problems(self) -> Iterator[str]:
+        measured_hz, stated_hz = self.sync_hz(), 1e9 / self.period_ns
+        if measured_hz == 0:
+            yield f"{self.name} gets no sync pulses. Switch {self.laser.name} on, and check the sync cable."
+        elif measured_hz is not None and not math.isclose(measured_hz, stated_hz, rel_tol=_SYNC_TOLERANCE):
+            yield (
+                f"{self.name} measures pulses at {measured_hz / 1e6:.5g} MHz, but {self.laser.name} should "
+                f"run at {stated_hz / 1e6:.5g} MHz. Set the laser, or correct its repetition_mhz."
+            )
+
+    def _check_connections(self) -> None:
+        self.laser.open()
+        self.open()
+        try:
+            problem = next(self._sync_problems(), None)
+        except DeviceError:
+            # The connection may have broken while nothing used it.
+            self.reconnect()
+            problem = next(self._sync_problems(), None)
+        if problem:
+            raise DeviceError(problem)
+
+    def check_count_rate(self, counts: float, duration_s: float) -> None:
+        """Raise `DeviceError` if this many photons in this time are over the profile's limit."""
+        if (limit := self.settings.max_counts_per_s) and counts > limit * duration_s:
+            raise DeviceError(
+                f"{self.name} counts {counts / duration_s:.3g} photons a second, over its max_counts_per_s "
+                f"of {limit:.3g}. Lower the laser's power, and keep out stray light."
+            )
+
     def _light(self) -> Light:
+        # A pause may have cost the connection, and making it again must not take place in the light.
+        self.open()
         light = Light(self.laser)
         if light.dark and not self._exposed:
             logger.warning(

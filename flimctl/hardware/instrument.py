@@ -1,17 +1,27 @@
-"""What every driver has: validated settings, checked signals and a way to let go of its hardware."""
+"""What every driver has: validated settings, checked signals and a connection that can be made again."""
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ophyd import Device, Signal
 from pydantic import BaseModel, ConfigDict, PositiveFloat, TypeAdapter, ValidationError
 
-from flimctl.errors import InputError, validated
+from flimctl.errors import FlimctlError, InputError, validated
+from flimctl.hardware.calls import Caller
+from flimctl.hardware.ownership import own
 from flimctl.hardware.status import Task
+from flimctl.model.devices import DeviceError
 
 
 class Instrument(Device):  # type: ignore[misc]
     """An Ophyd device that a profile can name.
+
+    Creating it touches no hardware. A profile then calls `open`, and so does every plan that stages it,
+    which connects again after a fault.
 
     Parameters
     ----------
@@ -21,6 +31,13 @@ class Instrument(Device):  # type: ignore[misc]
         Where the device writes what is too large for an event.
     **settings
         The fields of `Settings`. In a profile, a field whose type is an `Instrument` takes a device's name.
+
+    Attributes
+    ----------
+    opened, closed
+        Whether it has been connected and not closed since; whether it has been closed.
+    lock
+        Held while it connects, and while a laser switches.
     """
 
     class Settings(BaseModel):
@@ -39,15 +56,114 @@ class Instrument(Device):  # type: ignore[misc]
     def __init__(self, *, name: str, data_dir: str | Path = "runs/assets", **settings: object) -> None:
         self.settings: Any = validated(self.Settings, settings, owner=f"Device {name!r}")
         self.data_dir = Path(data_dir).resolve()
+        self.lock = threading.RLock()
+        self.opened = self.closed = self._sound = False
+        self._ownership: contextlib.ExitStack | None = None
         super().__init__(name=name)
+
+    def hardware(self) -> Iterable[str]:
+        """Name each piece of hardware that nothing else on this computer may use meanwhile."""
+        return ()
+
+    def attach(self) -> None:
+        """Connect to the hardware and set it up, without light. Load a vendor's library here."""
+
+    def detach(self) -> None:
+        """Undo `attach`, which may have failed part of the way."""
+
+    def problems(self) -> Iterator[str]:
+        """Yield what would keep the connected device from working, with its remedy. Emit no light."""
+        yield from ()
+
+    def explain(self, error: Exception) -> str:
+        """Return the cause and the remedy of an error from the vendor's library."""
+        return f"{str(error).rstrip('.') or repr(error)}. Check the device and its connection."
 
     def apply(self, control: str, value: Any) -> None:
         """Send the new, checked value of the `Control` named `control` to the hardware."""
 
+    def call[Result](
+        self, work: Callable[[], Result], *, takes_s: float = 0.0, insist: bool = False
+    ) -> Result:
+        """Run `work` after this device's earlier calls, and give up `timeout_s` later than `takes_s`.
+
+        A failure names the device, and makes the next plan connect again. With `insist`, work that is held
+        up by a call that hangs is still done once that returns: use it for switching off.
+        """
+        if self.closed:
+            raise self._closed_error()
+        with self.reporting():
+            return self._caller(work, takes_s + self.settings.timeout_s, insist=insist)
+
+    @cached_property
+    def _caller(self) -> Caller:
+        return Caller(self.name)
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Treat errors as `call` does, around work that has time-outs of its own."""
+        try:
+            yield
+        except Exception as error:
+            self.distrust()
+            if isinstance(error, FlimctlError):
+                raise
+            raise DeviceError(f"{self.name}: {self.explain(error)}") from error
+
+    def distrust(self) -> None:
+        """Note that the connection must be made again before the next exposure."""
+        self._sound = False
+
+    def open(self) -> None:
+        """Take the hardware and connect to it, unless the connection is sound already."""
+        with self.lock:
+            if self.closed:
+                raise self._closed_error()
+            if self._sound:
+                return
+            with self.reporting():
+                if self._ownership is None:
+                    self._ownership = own(self.name, self.hardware())
+                else:
+                    self._let_go()
+                self.attach()
+                self._make_safe()
+            self.opened = self._sound = True
+
+    def _make_safe(self) -> None:
+        """Bring hardware that has just been connected into the state that the device reports."""
+
+    def _let_go(self) -> None:
+        # A connection that has broken cannot be closed in good order.
+        with contextlib.suppress(DeviceError, OSError):
+            self.detach()
+
+    def _closed_error(self) -> DeviceError:
+        return DeviceError(f"{self.name} is closed. Open a new Session and use its devices.")
+
+    def reconnect(self) -> None:
+        """Drop the connection and make it again."""
+        self.distrust()
+        self.open()
+
+    def stage(self) -> Any:
+        self.open()
+        return super().stage()
+
     def close(self) -> None:
         """Leave the hardware safe and let go of it."""
-        self.stop()
-        self.unstage()
+        try:
+            self.stop()
+            self.unstage()
+        finally:
+            with self.lock:
+                ownership, self._ownership = self._ownership, None
+                if ownership is not None:
+                    with ownership:
+                        self._let_go()
+                self.opened, self.closed = False, True
+                if caller := vars(self).get("_caller"):
+                    caller.close()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -71,7 +187,11 @@ class Control(Signal):  # type: ignore[misc]
     def put(self, value: Any, **kwargs: Any) -> None:
         value = self.check_value(value)
         self.parent.apply(self.attr_name, value)
-        super().put(value, **kwargs)
+        self.note(value)
+
+    def note(self, value: Any) -> None:
+        """Take `value` as the signal's own and tell its subscribers, without commanding the hardware."""
+        super().put(value, force=True)
 
     def set(self, value: Any, timeout: float | None = None) -> Any:
         self.check_value(value)

@@ -1,7 +1,6 @@
 """The light of one hardware sequence."""
 
 from flimctl.hardware.laser import LaserBase
-from flimctl.model.devices import DeviceError
 
 
 class Light:
@@ -19,9 +18,7 @@ class Light:
 
     def held(self) -> bool:
         """Whether the light is still as it began. A pause may reach the laser before the detector."""
-        if self._laser.emission.tripped:
-            raise DeviceError(f"{self._laser.name} went dark during the exposure. Check its interlock.")
-        return self.dark or bool(self._laser.emission.get())
+        return bool(self._laser.emission.as_switched()) or self.dark
 
     def off(self) -> None:
         """Switch the laser off, if this switched it on."""

@@ -10,11 +10,32 @@ from typing import TYPE_CHECKING
 
 from flimctl.hardware.cutter import Cutter, Order, Tally
 from flimctl.hardware.light import Light
+from flimctl.io.t3.kernels import Records, count_records
 from flimctl.model.devices import DeviceError
 from flimctl.store.parts import Part
 
 if TYPE_CHECKING:
     from flimctl.hardware.tcspc import TcspcBase
+
+# The count rate is a mean over at least this time.
+_RATE_WINDOW_S = 0.02
+
+
+class _RateMeter:
+    """Holds a measurement to its module's count-rate limit, by the clock in the records."""
+
+    def __init__(self, module: TcspcBase, order: Order) -> None:
+        self._module, self._timing = module, order.timing
+        self._photons = self._pulses = 0
+
+    def feed(self, records: Records) -> None:
+        if self._module.settings.max_counts_per_s:
+            photons, _, _, pulses = count_records(records, int(self._timing.record_format))
+            self._photons, self._pulses = self._photons + photons, self._pulses + pulses
+            elapsed_s = self._pulses * self._timing.period_ns * 1e-9
+            self._module.check_count_rate(self._photons, max(elapsed_s, _RATE_WINDOW_S))
+            if elapsed_s >= _RATE_WINDOW_S:
+                self._photons = self._pulses = 0
 
 
 class Scan:
@@ -83,11 +104,14 @@ class Scan:
     def _drain(self, cutter: Cutter, light: Light, cancelled: threading.Event) -> None:
         patience_s = self._order.raster.line_s + self._module.settings.timeout_s
         lines, deadline = 0, time.monotonic() + patience_s
+        meter = _RateMeter(self._module, self._order)
         while not cutter.complete:
             records = self._module.read_records()
             # Records from after the light failed would count empty pulses that never were.
             if not light.held() or cancelled.is_set():
                 return
+            meter.feed(records)
+            self._module.scanner.check_running()
             self._offer(cutter.feed(records))
             if cutter.lines > lines:
                 lines, deadline = cutter.lines, time.monotonic() + patience_s

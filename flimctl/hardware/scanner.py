@@ -48,12 +48,16 @@ class ScannerBase(Instrument):
         """Begin to scan every frame of `raster`, and return at once."""
         raise NotImplementedError
 
+    def check_running(self) -> None:
+        """Raise `DeviceError` if the scan has failed. This is called many times a second."""
+
     def park(self) -> None:
         """Stop scanning and bring the mirrors to rest. They may be at rest already."""
         raise NotImplementedError
 
     def close(self) -> None:
         try:
-            self.park()
+            if self.opened:
+                self.park()
         finally:
             super().close()

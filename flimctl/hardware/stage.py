@@ -1,6 +1,7 @@
 """A specimen stage with travel limits that hold whatever plan is running."""
 
 import threading
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from ophyd import Component
@@ -21,7 +22,7 @@ type Limits = Annotated[tuple[float, float], Strict(False), AfterValidator(_risi
 
 
 class Axis(Control):
-    """One direction of a `StageBase`, in µm."""
+    """One direction of a stage, in µm."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(accepts=float, **kwargs)
@@ -63,7 +64,7 @@ class Axis(Control):
 
         def move() -> None:
             self.parent.move(self.attr_name, target_um, cancelled)
-            super(Control, self).put(self.get(), force=True)
+            self.note(self.get())
 
         travel_s = abs(target_um - self.get()) / settings.speed_um_per_s
         timeout_s = timeout or travel_s + settings.timeout_s
@@ -76,16 +77,16 @@ class Axis(Control):
             self._moving.join(self.parent.settings.timeout_s)
 
 
-class StageBase(Instrument):
-    """A `Stage`. A driver supplies `move` and `position_um`."""
+class Positioner(Instrument):
+    """A device with axes. A driver supplies `move` and `position_um`."""
 
     class Settings(Instrument.Settings):
-        x_limits_um: Limits = (-55_000.0, 55_000.0)
-        y_limits_um: Limits = (-37_500.0, 37_500.0)
         speed_um_per_s: PositiveFloat = 10_000.0
 
-    x = Component(Axis, kind="hinted")
-    y = Component(Axis, kind="hinted")
+    @property
+    def axes(self) -> list[Axis]:
+        """Those of x, y and z that it has."""
+        return [getattr(self, name) for name in "xyz" if name in self.component_names]
 
     def move(self, axis: str, target_um: float, cancelled: threading.Event) -> None:
         """Move an axis such as ``"x"`` and return on arrival, or halt and return once `cancelled` is set."""
@@ -95,19 +96,44 @@ class StageBase(Instrument):
         """Ask the hardware where an axis is."""
         raise NotImplementedError
 
+    def problems(self) -> Iterator[str]:
+        for axis in self.axes:
+            (low_um, high_um), at_um = axis.limits, axis.get()
+            if not low_um <= at_um <= high_um:
+                yield (
+                    f"{self.name}.{axis.attr_name} is at {at_um:g} µm, outside {low_um:g} to {high_um:g} µm. "
+                    f"Home the stage, or correct {axis.attr_name}_limits_um."
+                )
+
     def stop(self, *, success: bool = False) -> None:
-        self.x.stop()
-        self.y.stop()
+        for axis in self.axes:
+            axis.stop()
 
 
-class FocusStageBase(StageBase):
-    """A stage that also focuses, along ``"z"``."""
+class StageBase(Positioner):
+    """A `Stage`, with the axes ``"x"`` and ``"y"``."""
 
-    class Settings(StageBase.Settings):
+    class Settings(Positioner.Settings):
+        x_limits_um: Limits = (-55_000.0, 55_000.0)
+        y_limits_um: Limits = (-37_500.0, 37_500.0)
+
+    x = Component(Axis, kind="hinted")
+    y = Component(Axis, kind="hinted")
+
+
+class FocusBase(Positioner):
+    """A focus drive, with the axis ``"z"``."""
+
+    class Settings(Positioner.Settings):
         z_limits_um: Limits = (-100.0, 100.0)
 
     z = Component(Axis, kind="hinted")
 
-    def stop(self, *, success: bool = False) -> None:
-        super().stop()
-        self.z.stop()
+
+class FocusStageBase(StageBase):
+    """A stage that also focuses."""
+
+    class Settings(FocusBase.Settings, StageBase.Settings):
+        pass
+
+    z = Component(Axis, kind="hinted")

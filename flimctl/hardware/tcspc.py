@@ -74,6 +74,9 @@ class TcspcBase(Detector):
 
     path_settings: ClassVar[tuple[str, ...]] = ("response",)
 
+    checks_line_time = False
+    """Whether to fail a scan whose lines do not take the laser pulses that their dwell time calls for."""
+
     detector = Component(DetectorChoice, kind="normal")
     part = Component(Signal, value=0, kind="normal")
     resumed = Component(Signal, value=False, kind="normal")
@@ -193,7 +196,15 @@ class TcspcBase(Detector):
             self.data_dir, f"{self.name}_intensity", dims=("channel", "y", "x"), shape=shape, dtype=np.uint32
         )
 
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        try:
+            self.response()
+        except InputError as error:
+            yield f"The response of {self.name} cannot be read. {error}"
+
     def stage(self) -> Any:
+        self._check_connections()
         self.raster = self.achievable(self.raster)
         self._response = self.response()
         # Compiling would otherwise fill the FIFO, with the laser on.
@@ -220,7 +231,8 @@ class TcspcBase(Detector):
         chosen = self.detector.get()
         counted = [at for at, known in enumerate(self.inputs) if chosen in ("all", str(known))]
         streams = self._staged_records(), self._staged_stream()
-        return Scan(self, Order(self.raster, self.timing(self.raster), counted, self._flying, *streams))
+        timing = self.timing(self.raster)
+        return Scan(self, Order(self.raster, timing, counted, self._flying, self.checks_line_time, *streams))
 
     def _running(self) -> Scan:
         """Return the present scan, and start it or go on with it if need be."""

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from flimctl.model.decays import Decays
-from flimctl.model.noise import Binomial
+from flimctl.model.noise import Analog, Binomial
 from flimctl.model.response import GateResponse
 from flimctl.store.arrays import lazy_rows, open_rows
 from flimctl.store.layout import squeezed
@@ -37,7 +37,9 @@ class Sweeps(Source):
             squeezed(counts, sizes),
             period_ns=self.settings["period_ns"],
             response=GateResponse(order=self.settings["gate_order"]),
-            noise=Binomial(self.settings["frames"]),
+            noise=Binomial(self.settings["frames"])
+            if "frames" in self.settings
+            else Analog(*(self.settings[name] for name in ("offset", "gain", "read_noise"))),
             exposure_s=exposures_s[0]
             if len(set(exposures_s)) == 1
             else xr.DataArray(exposures_s, dims="delay"),

@@ -15,7 +15,9 @@ def test_slopes_match_finite_differences(species):
 
     def at(numbers, modes):
         slopes = chain.blank(species)
-        value = log_posterior(chain.problem.model, chain.frame, Point(numbers, modes), chain.work, True, slopes)
+        value = log_posterior(
+            chain.problem.model, chain.frame, Point(numbers, modes), chain.work, True, slopes
+        )
         return value, slopes.numbers.copy(), slopes.modes.copy()
 
     _, by_number, by_mode = at(numbers, modes)

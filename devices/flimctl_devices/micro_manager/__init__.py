@@ -1,0 +1,1 @@
+"""Any device that has a Micro-Manager adapter, through pymmcore-plus."""

@@ -1,0 +1,1 @@
+"""National Instruments boards, through NI-DAQmx."""

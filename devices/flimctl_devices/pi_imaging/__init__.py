@@ -1,0 +1,1 @@
+"""Pi Imaging cameras, through the command server of their desktop program."""

@@ -1,0 +1,1 @@
+"""PicoQuant instruments, through the libraries that come with them."""
