@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ["lsq", "phasor", "memory", "records", "camera", "live", "scan"]
+NAMES = ["lsq", "phasor", "memory", "records", "camera", "live", "scan", "drivers"]
 
 for name in NAMES:
     print(f"\n## {name}\n", flush=True)

@@ -16,7 +16,7 @@ from flimctl.analysis.discovery import AnalysisLike, configure
 from flimctl.analysis.lane import OnMaps
 from flimctl.analysis.live import Analyses
 from flimctl.errors import FlimctlError, FlimctlWarning, InputError
-from flimctl.hardware.exits import pause_on_ctrl_c
+from flimctl.hardware.exits import Attentive, pause_on_ctrl_c
 from flimctl.profile import Overrides, load_profile
 from flimctl.store.catalog import Store
 from flimctl.store.folder import Folder
@@ -195,7 +195,9 @@ def run_engine() -> Iterator[RunEngine]:
     loop.set_exception_handler(_report)
     # Only the main thread may catch Ctrl-C.
     on_main = threading.current_thread() is threading.main_thread()
-    engine = RunEngine(loop=loop, context_managers=[pause_on_ctrl_c] if on_main else [])
+    engine = RunEngine(
+        loop=loop, context_managers=[pause_on_ctrl_c] if on_main else [], during_task=Attentive()
+    )
 
     def refuse(plan: object) -> Any:
         raise FlimctlError("This RunEngine's Session is closed. Open a new one.")
@@ -206,6 +208,8 @@ def run_engine() -> Iterator[RunEngine]:
         try:
             if not engine.state.is_idle:
                 engine.abort("The Session was closed.")
+                # After SIGTERM the plan is still running, and aborting does not wait for it.
+                engine._blocking_event.wait(60)
         finally:
             # On a stopped loop, a plan would wait for ever.
             engine.preprocessors = [refuse]

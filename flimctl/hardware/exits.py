@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from bluesky.utils import DefaultDuringTask
+
 from flimctl.model.devices import DeviceError
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 # Bluesky's users press Ctrl-C twice out of habit.
 _DOUBLE_PRESS_S = 3.0
+_POLL_S = 0.05
 
 _guarded: list[Emission] = []
 
@@ -64,6 +67,23 @@ def release(emission: Emission) -> None:
     for number in _SIGNALS if _on_main_thread() and not _guarded else ():
         if isinstance(handler := signal.getsignal(number), _Handler):
             signal.signal(number, handler.earlier)
+
+
+@dataclass(frozen=True)
+class _Polled:
+    event: threading.Event
+
+    def wait(self, timeout: float | None = None) -> bool:
+        while not self.event.wait(timeout or _POLL_S) and timeout is None:
+            pass
+        return self.event.is_set()
+
+
+class Attentive(DefaultDuringTask):
+    """Wakes the main thread while a plan runs: a signal that lands in another would wait for the plan's end."""
+
+    def block(self, blocking_event: Any) -> None:
+        super().block(_Polled(blocking_event))  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager

@@ -125,5 +125,5 @@ def _run_until_paused(engine: Any, detector: Any, lit: Lit) -> None:
         return None, (pause for pause in [pauses.pop()]) if begins else None
 
     with contextlib.suppress(RunEngineInterrupted):
-        engine(plan_mutator(_plan(detector), pause_once))
+        engine(plan_mutator(iter(_plan(detector)), pause_once))
     require(not lit(), "there is light during a pause")

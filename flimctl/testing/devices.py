@@ -77,7 +77,9 @@ def _describes_what_it_reads(device: Instrument, lit: Lit) -> None:
         (device.read_configuration, device.describe_configuration),
     ):
         shapes = {key: list(np.shape(reading["value"])) for key, reading in read().items()}
-        described = {key: list(entry["shape"]) for key, entry in describe().items() if "external" not in entry}
+        described = {
+            key: list(entry["shape"]) for key, entry in describe().items() if "external" not in entry
+        }
         require(shapes == described, f"it reads {shapes}, but describes {described}")
 
 

@@ -1,3 +1,7 @@
+import contextlib
+import signal
+import threading
+
 import bluesky.plan_stubs as bps
 import bluesky.plans as bp
 import numpy as np
@@ -11,6 +15,7 @@ import flimctl
 import flimctl.hardware.stream
 from flimctl.plans import gate_sweep
 from flimctl.profile import load_profile
+from flimctl_devices.sim.laser import SimLaser
 
 
 def events(engine):
@@ -235,3 +240,36 @@ def test_closing_a_session_aborts_its_plan_and_locks_the_laser(tmp_path):
         assert later.db[-1].stop["exit_status"] == "abort"
         with pytest.raises(flimctl.InputError, match="no completed gate sweep"):
             flimctl.read(later.db[-1])
+
+
+def test_ctrl_c_pauses_even_if_another_thread_receives_it(session, monkeypatch):
+    def press():
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    during_first_exposure(monkeypatch, session.devices["camera"], press)
+    with pytest.raises(RunEngineInterrupted):
+        sweep(session)
+    assert not session.devices["laser"].emission.get()
+    (uid,) = session.RE.resume()
+    assert session.db[uid].stop["num_events"] == {"primary": 1}
+
+
+def test_a_sweep_is_kept_although_switching_off_after_it_fails(devices, engine, monkeypatch, caplog):
+    camera, laser = devices["camera"], devices["laser"]
+    monkeypatch.setattr(laser, "switch", lambda on: setattr(laser, "_on", on or laser._on))
+    with pytest.raises(flimctl.DeviceError, match="MAY STILL BE EMITTING"):
+        engine(gate_sweep(camera, laser, repeats=3, interval_s=0.001))
+    assert len(events(engine)) == 1
+    assert "CRITICAL" in [record.levelname for record in caplog.records]
+    monkeypatch.undo()
+    wait_until(lambda: not laser.emission.get())
+
+
+def test_the_power_limit_holds_in_plans_and_in_presets(tmp_path, engine):
+    limited = SMALL | {"laser": {"max_power_percent": 90}}
+    with pytest.raises(flimctl.InputError, match=r"Channel 'green'.*at or below 90"):
+        load_profile("sim-widefield", limited).connect(tmp_path).__enter__()
+    with contextlib.closing(SimLaser(name="laser", max_power_percent=30)) as laser:
+        with pytest.raises(flimctl.InputError, match="at or below 30"):
+            engine(bps.mv(laser.power_percent, 31))
+        assert laser.power_percent.get() == 30

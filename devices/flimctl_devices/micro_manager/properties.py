@@ -30,12 +30,12 @@ class _Mirrored(Part):
     class Settings(Part.Settings):
         label: str
 
-    _kind: Any = str
+    _type: Any = str
     _choices: tuple[Any, ...] = ()
 
     def checked(self, value: Any) -> Any:
         """Return `value` in the property's type, or raise `ValueError` with the reason."""
-        kind = FiniteFloat if self._kind is float else self._kind
+        kind = FiniteFloat if self._type is float else self._type
         value = str(value) if kind is str else TypeAdapter(kind).validate_python(value)
         if self._choices and value not in self._choices:
             raise ValueError(f"it has no such value. {suggest(str(value), map(str, self._choices))}")
@@ -82,9 +82,9 @@ class MmProperty(_Mirrored):
     def _inspect(self) -> None:
         self.require("label", None, "property")
         where = self.settings.label, self.settings.property
-        self._kind, self._read_only = self.property_type(*where), self.core.isPropertyReadOnly(*where)
-        self._choices = tuple(map(self._kind, self.core.getAllowedPropertyValues(*where)))
-        if self.settings.limits and self._kind is str:
+        self._type, self._read_only = self.property_type(*where), self.core.isPropertyReadOnly(*where)
+        self._choices = tuple(map(self._type, self.core.getAllowedPropertyValues(*where)))
+        if self.settings.limits and self._type is str:
             raise InputError(f"Device {self.name!r}: {where[1]!r} is text. Leave out limits.")
         own = self.property_limits(*where)
         stated = self.settings.limits or own
@@ -92,7 +92,7 @@ class MmProperty(_Mirrored):
 
     def present(self) -> Any:
         """Ask the device for the value."""
-        return self._kind(
+        return self._type(
             self.call(lambda: self.core.getProperty(self.settings.label, self.settings.property))
         )
 
@@ -100,7 +100,7 @@ class MmProperty(_Mirrored):
         if self._read_only:
             raise ValueError("it is read-only.")
         value, (low, high) = super().checked(value), self._limits
-        if self._kind is not str and not low <= value <= high:
+        if self._type is not str and not low <= value <= high:
             raise ValueError(f"stay between {low:g} and {high:g}.")
         return value
 

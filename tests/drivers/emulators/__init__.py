@@ -1,0 +1,1 @@
+"""Stand-ins for real instruments, behind the transports that their drivers use."""
