@@ -87,11 +87,11 @@ def rate(seconds: float) -> None:
             whole_s, names = time.time() - began, ["started", "ended", "records", "photons"]
             events = session.db[uid].primary.read([f"tcspc_{name}" for name in names])
             started, ended, records, photons = (events[f"tcspc_{name}"].values for name in names)
-            print(
-                f"{'Paced at 40' if per_s else 'Unpaced'}: {records.sum() / (ended[-1] - started[0]) / 1e6:.1f} "
-                f"million records a second (target 40); {records.sum() / whole_s / 1e6:.1f} over the whole plan, "
-                f"with syncing. {records.sum():,} records; {len(set(photons))} distinct sum(s) in {frames} frames."
-            )
+            millions = records.sum() / 1e6
+            print(f"{frames} frames, {millions:.0f} million records, {'paced at 40' if per_s else 'unpaced'}")
+            print(f"  rate    {millions / (ended[-1] - started[0]):.1f} million a second (target 40)")
+            print(f"  synced  {millions / whole_s:.1f} million a second over the whole plan")
+            print(f"  kept    {photons.min():,} to {photons.max():,} photons in each identical frame")
 
 
 def interruptions(count: int, first_seed: int) -> None:
@@ -112,9 +112,8 @@ def interruptions(count: int, first_seed: int) -> None:
     print(f"  struck in the light      {sum(o.struck_lit for o in outcomes)}")
     print(f"  on until the fault ended {sum(o.alarmed for o in outcomes)}, each with an alarm")
     print(f"  events checked           {sum(o.announced for o in outcomes)}")
-    print(
-        f"  exposed, with no event   {dict(Counter(o.kind for o in outcomes for _ in range(o.unannounced)))}"
-    )
+    unannounced = Counter(o.kind for o in outcomes for _ in range(o.unannounced))
+    print(f"  exposed, with no event   {dict(unannounced)}")
 
 
 def main(argv: Sequence[str] = ()) -> None:

@@ -31,8 +31,9 @@ def _problems(name: str, attempt: Attempt) -> list[str]:
         return [str(attempt.errors[name])]
     problems: list[str] = []
     try:
-        if name in attempt.devices:
-            problems.extend(attempt.devices[name].problems())
+        if device := attempt.devices.get(name):
+            with device.reporting():
+                problems.extend(device.problems())
     except FlimctlError as error:
         problems.append(str(error))
     return problems

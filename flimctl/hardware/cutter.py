@@ -73,18 +73,18 @@ class Cutter:
         self._resumed = tally.parts > 0
         self._finder = T3Lines(order.timing)
         self._image = T3Histogram(order.timing.model_copy(update={"delay_binning": 1 << 16}))
-        self._block = np.zeros(BLOCK_RECORDS, np.uint32)
+        self._block = np.empty(BLOCK_RECORDS, np.uint32)
         self.lines = 0
         self.complete = False
         self._begin_part()
 
     def _begin_part(self) -> None:
-        self._started, self._first_block = time.time(), self._order.records.written
+        self._started, self._first_block = time.time(), self._order.records.queued
         self._first_line, self._records, self._pulses = self.lines, 0, 0
         self._image.clear()
 
     def feed(self, records: Records) -> Iterator[Part]:
-        """Take the next records, and yield each part that they finish, once it is written."""
+        """Take the next records, and yield each part that they finish. Its records may still be queued."""
         raster = self._order.raster
         self._finder.feed(records)
         lines = self._finder.take()
@@ -140,10 +140,14 @@ class Cutter:
             taken, records = np.split(records, [BLOCK_RECORDS - filled])
             self._block[filled : filled + taken.size] = taken
             if filled + taken.size == BLOCK_RECORDS:
-                self._order.records.append(self._block)
+                self._store_block()
             self._records += taken.size
         self.lines += lines.size
         self._pulses += int(lines["length"].sum())
+
+    def _store_block(self) -> None:
+        self._order.records.enqueue(self._block)
+        self._block = np.empty_like(self._block)
 
     def _counted(self) -> int:
         return self._photons + int(self._image.counts[0, self._order.counted].sum())
@@ -155,7 +159,7 @@ class Cutter:
         ended = time.time()
         if filled := self._records % BLOCK_RECORDS:
             self._block[filled:] = 0
-            self._order.records.append(self._block)
+            self._store_block()
         intensity = self._image.counts[0, ..., 0].astype(np.uint32)
         self._order.intensity.append(intensity)
         frames, rows = divmod(self.lines, self._height)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from bluesky.utils import DefaultDuringTask
 
-from flimctl.model.devices import DeviceError
+from flimctl.errors import FlimctlError
 
 if TYPE_CHECKING:
     from flimctl.hardware.shutter import Emission
@@ -30,7 +30,7 @@ def _darken(*, for_good: bool = True) -> None:
     for emission in _guarded.copy():
         emission.forbidden |= for_good
         # It has been logged, and the other lasers must still go off.
-        with contextlib.suppress(DeviceError):
+        with contextlib.suppress(FlimctlError):
             emission.put(False)
 
 
@@ -80,10 +80,13 @@ class _Polled:
 
 
 class Attentive(DefaultDuringTask):
-    """Wakes the main thread while a plan runs: a signal that lands in another would wait for the plan's end."""
+    """Keeps waking the main thread, or a signal that lands in another would wait for the plan's end."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
 
     def block(self, blocking_event: Any) -> None:
-        super().block(_Polled(blocking_event))  # type: ignore[arg-type]
+        super().block(_Polled(blocking_event))  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A raster scan in progress: a thread that empties the module's FIFO onto the disk."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from flimctl.hardware.cutter import Cutter, Order, Tally
 from flimctl.hardware.light import Light
 from flimctl.io.t3.kernels import Records, count_records
 from flimctl.model.devices import DeviceError
-from flimctl.store.parts import Part
+from flimctl.store.parts import BLOCK_RECORDS, Part
 
 if TYPE_CHECKING:
     from flimctl.hardware.tcspc import TcspcBase
@@ -30,6 +31,9 @@ class _RateMeter:
 
     def feed(self, records: Records) -> None:
         if self._module.settings.max_counts_per_s:
+            # The kernel is compiled for read-only arrays, and this is no time to compile it again.
+            records = records.view()
+            records.flags.writeable = False
             photons, _, _, pulses = count_records(records, int(self._timing.record_format))
             self._photons, self._pulses = self._photons + photons, self._pulses + pulses
             elapsed_s = self._pulses * self._timing.period_ns * 1e-9
@@ -93,13 +97,15 @@ class Scan:
                 self._drain(cutter, light, cancelled)
             if cutter.complete:
                 self._offer(cutter.flush())
-                self.complete = True
+            self._order.records.drain()
+            self.complete = cutter.complete
         except Exception as error:
             # The lines before a fault are good. If the disk is the fault, it is the first error that tells.
             with contextlib.suppress(Exception):
                 if cutter and self._order.in_parts and not cancelled.is_set():
                     cutter.complete = False
                     self._offer(cutter.flush())
+                self._order.records.drain()
             self.error = error
         finally:
             with self._changed:
@@ -139,6 +145,8 @@ class Scan:
             part = self.waiting[0][1] if self.has_news() else None
         if part is None:
             self.wait()
+        else:
+            self._order.records.drain(part.first_block + math.ceil(part.records / BLOCK_RECORDS))
         # After a power cut, an event without its records would spoil all the frames of its scan.
         self._order.records.sync()
         self._order.intensity.sync()

@@ -1,7 +1,9 @@
 """A detector's data on its way to disk, and the documents that point to it."""
 
 import uuid
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from flimctl.model.devices import DeviceError
 from flimctl.store.arrays import MIMETYPE, data_key, row_chunks, row_files, uri_of, write_row
 from flimctl.store.syncing import Syncer
 
+# Rows of records, which rides out a disk that stalls for most of a second.
+_MAX_QUEUED = 32
+
 
 class ZarrStream:
     """One array of one run, in `folder`. Each row is forced to the disk soon after it is written.
@@ -22,8 +27,8 @@ class ZarrStream:
 
     Attributes
     ----------
-    written
-        The number of rows in the file.
+    written, queued
+        The number of rows in the file; the number that `enqueue` has taken.
     """
 
     def __init__(
@@ -44,7 +49,9 @@ class ZarrStream:
         self._syncer = Syncer()
         self._offered: Any = None
         self._rows = 0
-        self.written = 0
+        self._writer = ThreadPoolExecutor(1, "Writing")
+        self._writes: deque[tuple[int, Future[None]]] = deque()
+        self.written = self.queued = 0
 
     def elsewhere(self, folder: Path) -> ZarrStream:
         """Return an empty array like this one, in another folder."""
@@ -75,6 +82,25 @@ class ZarrStream:
         self._syncer.add(row_files(self.path, self.written, row), [self.path, self.path.parent])
         self.written += 1
 
+    def enqueue(self, row: NDArray[Any]) -> None:
+        """Append a row in another thread, so leave it unchanged. After a failure, every later call raises."""
+        while self._writes and (self._writes[0][1].done() or len(self._writes) >= _MAX_QUEUED):
+            self._writes[0][1].result()
+            self._writes.popleft()
+        self._writes.append((self.queued, self._writer.submit(self._append_at, self.queued, row)))
+        self.queued += 1
+
+    def _append_at(self, index: int, row: NDArray[Any]) -> None:
+        if index != self.written:
+            raise DeviceError(f"An earlier row of {self.path} was not written. Check the disk.")
+        self.append(row)
+
+    def drain(self, rows: int | None = None) -> None:
+        """Wait until the queued rows, or the first `rows` of them, are written."""
+        for index, write in self._writes.copy():
+            if rows is None or index < rows:
+                write.result()
+
     def documents(self, count: int = 1) -> Iterator[tuple[str, Any]]:
         """Yield the documents of the next `count` rows."""
         rows = self.rows
@@ -93,6 +119,7 @@ class ZarrStream:
 
     def close(self, timeout_s: float) -> None:
         """End the array, and wait until every row is on the disk."""
+        self._writer.shutdown(wait=False, cancel_futures=True)
         try:
             self._syncer.close(timeout_s)
         except OSError as error:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from bluesky.plan_stubs import trigger
 from bluesky.plans import count
-from bluesky.preprocessors import plan_mutator
+from bluesky.preprocessors import plan_mutator, stage_wrapper
 from bluesky.utils import Msg, RunEngineInterrupted
 from event_model import DocumentNames, schema_validators
 
@@ -82,7 +83,15 @@ def works_after_an_abort_and_a_halt(detector: Any, lit: Lit) -> None:
     require(_images(detector, documents) == 2, "two repeats do not give two images")
 
 
+def takes_a_snapshot(detector: Any, lit: Lit) -> None:
+    with _recording() as (engine, _):
+        engine(stage_wrapper(iter(trigger(detector.snapshot, wait=True)), [detector, detector.laser]))
+    require(not lit(), "there is light after a snapshot")
+    require(np.ndim(detector.snapshot.image) == 2 and detector.snapshot.image.any(), "its snapshot is empty")
+
+
 IN_PLANS = [
+    takes_a_snapshot,
     stores_what_it_describes,
     stays_dark_without_its_laser,
     retakes_what_a_pause_interrupts,

@@ -105,7 +105,7 @@ def _has_one_owner(device: Instrument, lit: Lit) -> None:
 def _refuses_values_that_are_no_numbers(device: Instrument, lit: Lit) -> None:
     for name in device.component_names:
         if isinstance(signal := getattr(device, name), Control) and isinstance(signal.get(), float):
-            refused(lambda: signal.put(float("nan")), f"{name} = NaN", InputError)  # noqa: B023
+            refused(lambda: signal.put(float("nan")), f"{name} = NaN", InputError)
 
 
 def _goes_dark_in_every_hook(source: ShutterBase, lit: Lit) -> None:

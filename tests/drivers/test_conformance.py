@@ -1,6 +1,9 @@
 import pytest
+from writers import cube, scan_events, write_ptu
 
+import flimctl
 from flimctl.api import LaserBase, Raster, Sweep
+from flimctl.plans import gate_sweep
 from flimctl.profile import load_profile
 from flimctl.testing import check_device
 from flimctl_devices.sim.spad import SimSpad
@@ -19,6 +22,20 @@ def test_the_simulators_conform(tmp_path, profile, overrides):
         for device in devices.values():
             assert len(check_device(device)) > 5
     assert not list(tmp_path.iterdir())
+
+
+def test_the_replaying_drivers_conform(tmp_path):
+    with flimctl.Session(store=tmp_path / "runs", overrides=SMALL) as session:
+        session.RE(gate_sweep(session.devices["camera"], session.devices["laser"], gates=2, exposure_s=0.01))
+    write_ptu(tmp_path / "cells.ptu", scan_events(cube(1, 2, 5, 4, 25)), (5, 4))
+    (tmp_path / "replay.toml").write_text("""
+        devices.scanner = { driver = "sim-galvo" }
+        devices.laser = { driver = "sim-laser" }
+        devices.tcspc = { driver = "replay-tcspc", scanner = "scanner", laser = "laser", file = "cells.ptu" }
+        devices.camera = { driver = "replay-camera", laser = "laser", store = "runs" }
+    """)
+    with load_profile(tmp_path / "replay.toml").connect(tmp_path) as devices:
+        assert [len(check_device(devices[name])) for name in ("tcspc", "camera")] == [11, 11]
 
 
 class Forgetful(LaserBase):

@@ -7,7 +7,7 @@ from emulators.micro_manager import Bench
 
 import flimctl
 from flimctl.api import Sweep
-from flimctl.plans import gate_sweep
+from flimctl.plans import gate_sweep, tile_mosaic
 from flimctl.profile import installed_profiles, load_profile
 from flimctl.testing import check_device
 
@@ -80,6 +80,21 @@ def test_channels_turn_the_wheel_and_only_sweeps_open_the_shutter(demo):
     assert not any(is_open for command, _, is_open in seen if command != "wait")
     tau_ns = flimctl.analyze(flimctl.read(demo.db[uid]).isel(channel=1), "lsq")["tau"]
     assert abs(np.nanmedian(tau_ns / camera.truth()["tau"]) - 1) < 0.03
+
+
+def test_a_mosaic_moves_the_stage_in_the_dark_and_its_tiles_show_their_places(demo):
+    camera, laser, stage = (demo.devices[name] for name in ("camera", "laser", "stage"))
+    core, open_in_moves = demo.devices["scope"].core, []
+    token = stage.x.subscribe(lambda **event: open_in_moves.append(core.getShutterOpen("Shutter")), run=False)
+    (uid,) = demo.RE(tile_mosaic(camera, laser, stage, grid=(2, 2), settle_s=0))
+    stage.x.unsubscribe(token)
+    assert set(open_in_moves) == {False}
+    tiles = flimctl.analyze(flimctl.read(demo.db[uid]), "lsq")["tau"].load()
+    assert len({*zip(tiles["stage_y"].values, tiles["stage_x"].values, strict=True)}) == 4
+    for tile in tiles:
+        demo.RE(bps.mv(stage.y, tile["stage_y"].item(), stage.x, tile["stage_x"].item()))
+        assert np.nanmedian(abs(tile / camera.truth()["tau"].values - 1)) < 0.15
+    demo.RE(bps.mv(stage.y, 0, stage.x, 0))
 
 
 def test_axes_that_move_together_all_arrive(demo):

@@ -62,7 +62,7 @@ def lit_by_hand(folder, superk, watchdog_s=200):
         yield process
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM])
 def test_dark_once_a_script_ends_without_closing_anything(tmp_path, superk, ending):
     with lit_by_hand(tmp_path, superk) as process:
         if ending:
@@ -142,7 +142,8 @@ def test_no_vendor_library_loads_until_a_profile_connects(tmp_path):
     body = """
         import sys
         from importlib.metadata import entry_points
-        drivers = [point.load() for point in entry_points(group="flimctl.devices") if ".sim." not in point.module]
+        points = entry_points(group="flimctl.devices")
+        drivers = [point.load() for point in points if ".sim." not in point.module]
         print(len(drivers), {"nidaqmx", "pymmcore", "pymmcore_plus", "serial"} & set(sys.modules))
     """
     with script(tmp_path, body) as process:

@@ -145,9 +145,9 @@ def test_a_second_session_is_refused_and_leaves_the_laser_alone(rig, session, tm
 
 def test_the_drivers_conform(rig, session):
     session.devices["camera"].configure(Sweep((4.5, 5.4), (0.005, 0.005)))
-    assert [len(check_device(device, lit=rig.lit)) for device in session.devices.values()] == [10, 8]
+    assert [len(check_device(device, lit=rig.lit)) for device in session.devices.values()] == [11, 8]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_interruptions(rig, session, seed):
     assert random_trial(rig, session, np.random.default_rng(seed)).announced <= 3

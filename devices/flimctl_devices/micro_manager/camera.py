@@ -152,7 +152,7 @@ class MmGatedCamera(Part, CameraBase):
                 if cancelled.is_set():
                     return counts
                 takes_s = exposure_s + self.settings.delay_settle_s
-                image[:] = self.call(partial(self._snap, delay_ns, exposure_s), takes_s=takes_s)
+                image[:] = self.call(partial(self._one_gate, delay_ns, exposure_s), takes_s=takes_s)
                 clipped = max(clipped, self._clipped(image))
                 self.check_image(image, exposure_s)
         finally:
@@ -161,7 +161,7 @@ class MmGatedCamera(Part, CameraBase):
             logger.warning("%s clips in %d pixels, whose lifetimes will be wrong.", self.name, clipped)
         return counts
 
-    def _snap(self, delay_ns: float, exposure_s: float) -> Any:
+    def _one_gate(self, delay_ns: float, exposure_s: float) -> Any:
         if (got := (self._set_delay(delay_ns), self._set_exposure(exposure_s))) != (delay_ns, exposure_s):
             raise DeviceError(
                 f"{self.name} is at {got[0]:g} ns and {got[1]:g} s, in place of {delay_ns:g} ns and "

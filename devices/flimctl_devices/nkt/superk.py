@@ -49,7 +49,9 @@ class SuperK(LaserBase):
 
         # Shorter than the wait in `call`, so that the port is free again when that gives up.
         timeout_s = self.settings.timeout_s / 2
-        self._serial = serial.Serial(self.settings.port, 115200, timeout=timeout_s, write_timeout=timeout_s)
+        self._serial = serial.Serial(
+            self.settings.port, 115200, timeout=timeout_s, write_timeout=timeout_s, exclusive=True
+        )
         if (module := self._read(_MODULE)) != _EXTREME:
             raise InputError(f"Device {self.name!r}: module type {module:#x} is unsupported. Use an Extreme.")
         self._write(_WATCHDOG, self.settings.watchdog_s, 1)

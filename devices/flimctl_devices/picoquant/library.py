@@ -37,8 +37,8 @@ class Library:
                 function.argtypes = [ctypes.c_int, *types]
         except (OSError, AttributeError) as error:
             raise DeviceError(
-                f"{device}: cannot load its library ({error}). Install the one that came with the instrument, "
-                "or give its path as library in the profile."
+                f"{device}: cannot load its library ({error}). Install the one that came with the "
+                "instrument, or give its path as library in the profile."
             ) from None
 
     def __call__(self, name: str, *arguments: Any) -> None:
