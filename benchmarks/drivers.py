@@ -106,11 +106,9 @@ def interruptions(count: int, first_seed: int) -> None:
                 except Exception as error:
                     error.add_note(f"Seed {seed}, on {name}")
                     raise
-    print(
-        f"{len(outcomes)} interruptions and faults, of {len(Counter(o.kind for o in outcomes))} kinds, all passed"
-    )
+    print(f"{len(outcomes)} interruptions and faults of {len({o.kind for o in outcomes})} kinds all passed")
     print(f"  struck in the light      {sum(o.struck_lit for o in outcomes)}")
-    print(f"  on until the fault ended {sum(o.alarmed for o in outcomes)}, each with an alarm")
+    print(f"  on while out of reach    {sum(o.stayed_lit for o in outcomes)}, each with an alarm")
     print(f"  events checked           {sum(o.announced for o in outcomes)}")
     unannounced = Counter(o.kind for o in outcomes for _ in range(o.unannounced))
     print(f"  exposed, with no event   {dict(unannounced)}")

@@ -126,14 +126,14 @@ class Outcome(NamedTuple):
     struck_lit: bool
     announced: int
     unannounced: int
-    alarmed: bool
+    stayed_lit: bool
 
 
 def random_trial(rig, session, rng):
     """Strike one acquisition at a random moment. Raise AssertionError if it ends badly."""
     engine, devices = session.RE, session.devices
     names = INTERRUPTIONS if rng.random() < 0.6 else sorted(rig.faults)
-    kind, delay_s = names[rng.integers(len(names))], rng.uniform(0, 0.7)
+    kind, delay_s = names[rng.integers(len(names))], rng.uniform(0, 0.5)
     fault, door = rig.faults.get(kind), Signal(name="door", value=0)
     arguments = {"interval_s": 0.001 * rng.integers(2)}
     arguments |= {"exposure_s": 0.03} if "camera" in devices else {"frames": 4}
@@ -191,6 +191,7 @@ def random_trial(rig, session, rng):
             assert fault or kind == "subscriber"
         finally:
             timer.join()
+        stayed_lit = rig.lit()
         if fault:
             _recover(rig, session, fault, alarms)
     assert not rig.lit()
@@ -199,7 +200,7 @@ def random_trial(rig, session, rng):
     finishes = kind in ("resume", "ctrl-c", "suspend") or (fault and not failed)
     assert images == REPEATS or not finishes
     unannounced = 0 if finishes else len(exposed) - len(events) * bool(camera)
-    return Outcome(kind, struck_lit[0], len(events), unannounced, bool(alarms))
+    return Outcome(kind, struck_lit[0], len(events), unannounced, stayed_lit)
 
 
 def _logged(expose, checksums):

@@ -83,6 +83,8 @@ class MicroManager(Instrument):
         from pymmcore_plus import DeviceType
 
         self.core.loadSystemConfiguration(self.settings.config)
+        if len(self.core.getLoadedDevices()) < 2:
+            raise ValueError("the file loads no device")
         self.core.setAutoShutter(False)
         for label in self.core.getLoadedDevicesOfType(DeviceType.Shutter):
             self.core.setShutterOpen(label, False)
