@@ -7,7 +7,6 @@ import logging
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -110,8 +109,7 @@ def interruptions(count: int, first_seed: int) -> None:
     print(f"  struck in the light      {sum(o.struck_lit for o in outcomes)}")
     print(f"  on while out of reach    {sum(o.stayed_lit for o in outcomes)}, each with an alarm")
     print(f"  events checked           {sum(o.announced for o in outcomes)}")
-    unannounced = Counter(o.kind for o in outcomes for _ in range(o.unannounced))
-    print(f"  exposed, with no event   {dict(unannounced)}")
+    print(f"  sweeps kept beyond those {sum(o.unannounced for o in outcomes)}")
 
 
 def main(argv: Sequence[str] = ()) -> None:

@@ -33,13 +33,23 @@ class Burst:
     waiting
         The sweeps that have begun and that nobody has taken yet. Each ends as None if it is cancelled.
         A sweep is listed before the one ahead of it ends, so an empty list means that the burst is over.
+    unstored
+        If it `keeps` them, the counts of each sweep that ran to its end, until whoever stores it removes it.
     """
 
-    def __init__(self, expose: Callable[[threading.Event], NDArray[Any]], light: Light, sweeps: int) -> None:
+    def __init__(
+        self,
+        expose: Callable[[threading.Event], NDArray[Any]],
+        light: Light,
+        sweeps: int,
+        *,
+        keeps: bool = True,
+    ) -> None:
         self._expose = expose
         self._light = light
         self._cancelled = threading.Event()
         self.waiting: deque[Future[Exposure | None]] = deque([Future()])
+        self.unstored: deque[NDArray[Any]] = deque(maxlen=None if keeps else 0)
         self._thread = threading.Thread(
             target=self._run, args=(self.waiting[0], sweeps), name="Exposing", daemon=True
         )
@@ -75,6 +85,8 @@ class Burst:
         started = time.time()
         counts = self._expose(self._cancelled)
         ended = time.time()
+        if not self._cancelled.is_set():
+            self.unstored.append(counts)
         if not self._light.held() or self._cancelled.is_set():
             return None
         return Exposure(counts, started, ended)

@@ -1,5 +1,7 @@
 """A gated camera that streams its sweeps to Zarr."""
 
+import contextlib
+import logging
 import threading
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -16,8 +18,10 @@ from flimctl.hardware.detector import Detector
 from flimctl.hardware.snapshot import Keep
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
-from flimctl.model.devices import Sweep
+from flimctl.model.devices import DeviceError, Sweep
 from flimctl.model.noise import Analog, Binomial
+
+logger = logging.getLogger(__name__)
 
 MAX_SWEEP_BYTES = 2_000_000_000
 _SNAPSHOT_GATES = 6
@@ -154,6 +158,7 @@ class CameraBase(Detector):
         def store() -> None:
             if exposure := coming.result():
                 stream.write(exposure.counts)
+                burst.unstored.popleft()
                 self.started.put(exposure.started)
                 self.ended.put(exposure.ended)
 
@@ -182,7 +187,7 @@ class CameraBase(Detector):
         some = slice(None, None, -(-len(self.sweep.delays_ns) // _SNAPSHOT_GATES))
         sweep = self.achievable(Sweep(self.sweep.delays_ns[some], self.sweep.exposures_s[some]))
         self.arm(sweep)
-        burst = self._burst = Burst(partial(self._take, sweep), self._light(), 1)
+        burst = self._burst = Burst(partial(self._take, sweep), self._light(), 1, keeps=False)
         coming = burst.waiting.popleft()
 
         def finish() -> None:
@@ -203,6 +208,17 @@ class CameraBase(Detector):
             self._burst.cancel()
             self._burst.join(self.settings.timeout_s)
             self._storing.join(self.settings.timeout_s)
+
+    def _close_stream(self, stream: ZarrStream) -> None:
+        # A run that ends early can emit no more events, but what was exposed for it is not thrown away.
+        with contextlib.suppress(DeviceError, OSError):
+            for counts in list(self._burst.unstored) if self._burst else ():
+                stream.append(counts)
+        if spare := stream.written - stream.rows:
+            logger.warning(
+                "%d sweep(s) came too late for the run. They are the last of %s.", spare, stream.path
+            )
+        super()._close_stream(stream)
 
     def unstage(self) -> Any:
         try:

@@ -168,5 +168,8 @@ class Detector(Instrument):
             unstaged = super().unstage()
             self.laser.stop()
         if stream:
-            stream.close(self.settings.timeout_s)
+            self._close_stream(stream)
         return unstaged
+
+    def _close_stream(self, stream: ZarrStream) -> None:
+        stream.close(self.settings.timeout_s)

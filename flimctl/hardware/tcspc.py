@@ -321,6 +321,8 @@ class TcspcBase(Detector):
     def describe_collect(self) -> Any:
         """Describe the raw records. A part starts on a new row, and zeros fill its last."""
         description = self._staged_records().description
+        # A plan that is stopped before its first kickoff still collects.
+        self._flying |= self._scan is None
         return {description["source"]: description}
 
     def get_index(self) -> int:

@@ -1,11 +1,14 @@
 import contextlib
+import re
 import signal
 import threading
 
 import bluesky.plan_stubs as bps
 import bluesky.plans as bp
+import bluesky.preprocessors as bpp
 import numpy as np
 import pytest
+import zarr
 from bench import REAL_TIME, SMALL, in_thread, paused_before, small_session, sweep, wait_until
 from bluesky.suspenders import SuspendBoolHigh
 from bluesky.utils import FailedStatus, Msg, RunEngineInterrupted
@@ -13,7 +16,7 @@ from ophyd import Signal
 
 import flimctl
 import flimctl.hardware.stream
-from flimctl.plans import gate_sweep
+from flimctl.plans import gate_sweep, raster_scan
 from flimctl.profile import load_profile
 from flimctl_devices.sim.laser import SimLaser
 
@@ -273,3 +276,29 @@ def test_the_power_limit_holds_in_plans_and_in_presets(tmp_path, engine):
         with pytest.raises(flimctl.InputError, match="at or below 30"):
             engine(bps.mv(laser.power_percent, 31))
         assert laser.power_percent.get() == 30
+
+
+def test_sweeps_that_an_abort_leaves_without_an_event_stay_on_disk(session, caplog):
+    camera = session.devices["camera"]
+    messages = [message.command for message in gate_sweep(camera, camera.laser, repeats=3)]
+    second_event = [at for at, command in enumerate(messages) if command == "create"][1]
+    with pytest.raises(RunEngineInterrupted):
+        session.RE(paused_before(iter(gate_sweep(camera, camera.laser, repeats=3)), second_event))
+    session.RE.abort()
+    assert session.db[-1].primary["camera_counts"].read().shape[0] == 1
+    assert "time" not in flimctl.read(session.db[-1]).counts.dims
+    kept = zarr.open_array(re.search(r"They are the last of (.*)\.", caplog.text)[1])[:]
+    assert len(kept) in (2, 3)
+    assert (kept.sum((1, 2, 3)) > 50_000).all()
+
+
+def test_a_scan_that_is_stopped_before_it_begins_ends_in_good_order(confocal, engine):
+    plan = raster_scan(confocal["scanner"], confocal["tcspc"], confocal["laser"], shape=(2, 2), dwell_s=1e-4)
+    with pytest.raises(RunEngineInterrupted):
+        engine(
+            bpp.msg_mutator(
+                iter(plan), lambda message: Msg("pause") if message.command == "kickoff" else message
+            )
+        )
+    engine.stop()
+    assert (engine.documents[-1][1]["exit_status"], events(engine)) == ("success", [])

@@ -4,6 +4,7 @@ import bluesky.plan_stubs as bps
 import numpy as np
 import pytest
 from emulators.micro_manager import Bench
+from trials import settings, succeeds, wait_until
 
 import flimctl
 from flimctl.api import Sweep
@@ -166,10 +167,13 @@ def test_a_copy_of_the_configuration_is_the_same_hardware(tmp_path):
         profiles[1].connect(tmp_path).__enter__()
 
 
-def test_a_laser_of_properties_starts_dark_and_rounds_its_power_down(tmp_path):
+@pytest.fixture
+def scripted(tmp_path):
     bench = Bench(tmp_path, None, None)
     (tmp_path / "mine.toml").write_text("""
         devices.scope = { driver = "micro-manager", config = "microscope.cfg", python_devices = true }
+        devices.wheel = { driver = "mm-wheel", system = "scope", label = "Wheel" }
+        devices.delay = {driver = "mm-property", system = "scope", label = "HDG800", property = "Delay (ps)"}
         [devices.laser]
         driver = "mm-laser"
         system = "scope"
@@ -183,7 +187,32 @@ def test_a_laser_of_properties_starts_dark_and_rounds_its_power_down(tmp_path):
         max_power_percent = 50
     """)
     with load_profile(tmp_path / "mine.toml").connect(tmp_path) as devices:
-        assert bench.diode == {"Emission": 0, "Power (mW)": 9}
-        assert len(check_device(devices["laser"], lit=lambda: bench.diode["Emission"] == 1)) == 8
-        devices["laser"].emission.put(True)
+        yield bench, devices
+
+
+def test_a_laser_of_properties_starts_dark_and_rounds_its_power_down(scripted):
+    bench, devices = scripted
+    assert bench.diode == {"Emission": 0, "Power (mW)": 9}
+    assert len(check_device(devices["laser"], lit=lambda: bench.diode["Emission"] == 1)) == 8
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("drop", "not connected"), ("stall", "not answer"), ("error", "reports an error")]
+)
+def test_a_fault_names_the_device_and_it_works_after_reconnecting(scripted, fault, cause):
+    bench, devices = scripted
+    moves = {devices["wheel"].state: "red", devices["delay"].value: 50, devices["laser"].emission: True}
+    bench.faults = dict.fromkeys(("Wheel", "HDG800", "Diode"), fault)
+    for signal, value in moves.items():
+        device = signal.parent
+        with (
+            settings(device, timeout_s=0.3),
+            pytest.raises(flimctl.DeviceError, match=f"{device.name}.*{cause}"),
+        ):
+            signal.put(value)
+    bench.heal()
+    wait_until(lambda: succeeds(devices["scope"].reconnect))
     assert bench.diode["Emission"] == 0
+    for signal, value in moves.items():
+        signal.put(value)
+        assert signal.get() == value

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import bluesky.plan_stubs as bps
+import zarr
 from bluesky.suspenders import SuspendBoolHigh
 from bluesky.utils import FailedStatus, RunEngineInterrupted
 from ophyd import Signal
@@ -77,12 +78,12 @@ def _recover(rig, session, fault, alarms):
     """Require darkness or else an alarm, and then darkness once the hardware is back."""
     assert not rig.lit() or (fault.holds_light and "MAY STILL BE EMITTING" in alarms[0].getMessage())
     rig.heal()
-    wait_until(lambda: _succeeds(rig.reconnect, session.devices))
+    wait_until(lambda: succeeds(rig.reconnect, session.devices))
     wait_until(lambda: not rig.lit())
-    wait_until(lambda: _succeeds(session.devices[fault.device].open))
+    wait_until(lambda: succeeds(session.devices[fault.device].open))
 
 
-def _succeeds(action, *arguments):
+def succeeds(action, *arguments):
     with contextlib.suppress(flimctl.DeviceError):
         action(*arguments)
         return True
@@ -120,7 +121,7 @@ def _succeeds_or_fails(session, plan):
 
 
 class Outcome(NamedTuple):
-    """`unannounced` counts sweeps that were exposed in full, but had no event yet when the run ended."""
+    """`unannounced` counts sweeps that are on disk, but had no event yet when the run ended."""
 
     kind: str
     struck_lit: bool
@@ -169,6 +170,7 @@ def random_trial(rig, session, rng):
         door.put(0)
         yield from bps.null()
 
+    arrays = set(devices["laser"].data_dir.glob("*.zarr"))
     timer = threading.Timer(delay_s, strike)
     with contextlib.ExitStack() as stack:
         if fault:
@@ -199,6 +201,9 @@ def random_trial(rig, session, rng):
     images = _check_stored(session, documents, events, exposed)
     finishes = kind in ("resume", "ctrl-c", "suspend") or (fault and not failed)
     assert images == REPEATS or not finishes
+    if camera and exposed and not finishes:
+        (path,) = set(camera.data_dir.glob("*.zarr")) - arrays
+        assert set(exposed) <= {zlib.crc32(sweep) for sweep in zarr.open_array(path)[:]}
     unannounced = 0 if finishes else len(exposed) - len(events) * bool(camera)
     return Outcome(kind, struck_lit[0], len(events), unannounced, stayed_lit)
 

@@ -4,7 +4,13 @@ import logging
 import time
 
 import numpy as np
-from pymmcore_plus.experimental.unicore import GenericDevice, ShutterDevice, SimpleCameraDevice, XYStageDevice
+from pymmcore_plus.experimental.unicore import (
+    GenericDevice,
+    ShutterDevice,
+    SimpleCameraDevice,
+    StateDevice,
+    XYStageDevice,
+)
 
 from . import scene
 
@@ -37,7 +43,7 @@ class Bench:
         self.config = folder / "microscope.cfg"
         devices = [
             f"#py pyDevice,{label},{__name__},{kind}"
-            for label, kind in (_LABELS | {"Diode": "Diode"}).items()
+            for label, kind in (_LABELS | {"Diode": "Diode", "Wheel": "Wheel"}).items()
         ]
         lines = ["Property,Core,Initialize,0", *devices, "Property,Core,Initialize,1"]
         self.config.write_text("\n".join(lines))
@@ -49,8 +55,8 @@ class Bench:
 class _Faulty:
     dropped = False
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.bench = Bench.present
 
     def fault(self):
@@ -112,6 +118,20 @@ class Shutter(_Faulty, ShutterDevice):
     def set_open(self, open):
         if self.fault() != "stuck":
             self.bench.shutter_open = open
+
+
+class Wheel(_Faulty, StateDevice):
+    _state = 0
+
+    def __init__(self):
+        super().__init__({0: "green", 1: "red"})
+
+    def get_state(self):
+        return self._state
+
+    def set_state(self, position):
+        self.fault()
+        self._state = position
 
 
 class Stage(_Faulty, XYStageDevice):
