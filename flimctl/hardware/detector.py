@@ -1,5 +1,6 @@
 """What cameras and TCSPC modules share: a laser, a recorded configuration and safe interruptions."""
 
+import contextlib
 import logging
 import math
 import time
@@ -161,14 +162,16 @@ class Detector(Instrument):
         self.laser.resume()
 
     def unstage(self) -> Any:
-        try:
-            self.stop()
-        finally:
-            stream, self._stream = self._stream, None
-            unstaged = super().unstage()
-            self.laser.stop()
-        if stream:
-            self._close_stream(stream)
+        # In reverse, and each whatever came before: data must reach the disk even if the laser fails.
+        with contextlib.ExitStack() as steps:
+            if self._stream:
+                steps.callback(self._close_stream, self._stream)
+            steps.callback(self.laser.stop)
+            try:
+                self.stop()
+            finally:
+                self._stream = None
+                unstaged = super().unstage()
         return unstaged
 
     def _close_stream(self, stream: ZarrStream) -> None:

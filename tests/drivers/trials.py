@@ -211,8 +211,9 @@ def random_trial(rig, session, rng):
 def _logged(expose, checksums):
     def logging_expose(sweep, cancelled):
         counts = expose(sweep, cancelled)
+        checksum = zlib.crc32(counts)
         if not cancelled.is_set():
-            checksums.append(zlib.crc32(counts))
+            checksums.append(checksum)
         return counts
 
     return logging_expose
