@@ -5,7 +5,7 @@ import sys
 
 NAMES = [
     *("lsq", "phasor", "memory", "records", "published", "commands"),
-    *("camera", "live", "scan", "calibration", "mosaic"),
+    *("camera", "live", "scan", "calibration", "mosaic", "drivers"),
     *("ann", "ann_limits", "bnp", "bnp_ranks"),
 ]
 

@@ -1,5 +1,6 @@
 """Sweeps that follow one another with no gap, while earlier ones are being stored."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from flimctl.hardware.light import Light
+from flimctl.model.devices import DeviceError
 
 # Exposing stops, and the laser with it, when this many sweeps are waiting to be stored.
 _MAX_WAITING = 3
@@ -31,13 +33,23 @@ class Burst:
     waiting
         The sweeps that have begun and that nobody has taken yet. Each ends as None if it is cancelled.
         A sweep is listed before the one ahead of it ends, so an empty list means that the burst is over.
+    unstored
+        If it `keeps` them, the counts of each sweep that ran to its end, until whoever stores it removes it.
     """
 
-    def __init__(self, expose: Callable[[threading.Event], NDArray[Any]], light: Light, sweeps: int) -> None:
+    def __init__(
+        self,
+        expose: Callable[[threading.Event], NDArray[Any]],
+        light: Light,
+        sweeps: int,
+        *,
+        keeps: bool = True,
+    ) -> None:
         self._expose = expose
         self._light = light
         self._cancelled = threading.Event()
         self.waiting: deque[Future[Exposure | None]] = deque([Future()])
+        self.unstored: deque[NDArray[Any]] = deque(maxlen=None if keeps else 0)
         self._thread = threading.Thread(
             target=self._run, args=(self.waiting[0], sweeps), name="Exposing", daemon=True
         )
@@ -54,18 +66,27 @@ class Burst:
                 self.waiting.append(following)
                 current.set_result(exposure)
                 current = following
-            self._light.off()
-            current.set_result(exposure)
         except Exception as error:
-            try:
+            with contextlib.suppress(DeviceError):
+                # A failure is logged, and comes up again when the laser is unstaged.
                 self._light.off()
-            finally:
-                current.set_exception(error)
+            current.set_exception(error)
+            return
+        try:
+            self._light.off()
+        except Exception as error:
+            # This sweep is good, so it is the next trigger that fails.
+            following = Future()
+            following.set_exception(error)
+            self.waiting.append(following)
+        current.set_result(exposure)
 
     def _one_sweep(self) -> Exposure | None:
         started = time.time()
         counts = self._expose(self._cancelled)
         ended = time.time()
+        if not self._cancelled.is_set():
+            self.unstored.append(counts)
         if not self._light.held() or self._cancelled.is_set():
             return None
         return Exposure(counts, started, ended)

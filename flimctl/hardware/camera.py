@@ -1,7 +1,10 @@
 """A gated camera that streams its sweeps to Zarr."""
 
+import contextlib
+import logging
 import threading
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,7 +18,10 @@ from flimctl.hardware.detector import Detector
 from flimctl.hardware.snapshot import Keep
 from flimctl.hardware.status import Task, finished
 from flimctl.hardware.stream import ZarrStream
-from flimctl.model.devices import Sweep
+from flimctl.model.devices import DeviceError, Sweep
+from flimctl.model.noise import Analog, Binomial
+
+logger = logging.getLogger(__name__)
 
 MAX_SWEEP_BYTES = 2_000_000_000
 _SNAPSHOT_GATES = 6
@@ -49,6 +55,14 @@ class CameraBase(Detector):
     def frames(self, sweep: Sweep) -> int:
         """Return how many binary frames are summed in each gate of `sweep`."""
         raise NotImplementedError
+
+    def noise(self, sweep: Sweep) -> Binomial | Analog:
+        """Return how counts scatter. A camera that returns `Analog` supplies `dtype` in place of `frames`."""
+        return Binomial(self.frames(sweep))
+
+    def duration_s(self, sweep: Sweep) -> float:
+        """Return how long `expose` may take with read-out. The time-out starts after that."""
+        return sweep.duration_s
 
     def arm(self, sweep: Sweep) -> None:
         """Get the hardware ready for `sweep`. The laser is still off."""
@@ -105,7 +119,7 @@ class CameraBase(Detector):
             "delays_ns": list(self.sweep.delays_ns),
             "exposures_s": list(self.sweep.exposures_s),
             "period_ns": self.period_ns,
-            "frames": self.frames(self.sweep),
+            **asdict(self.noise(self.sweep)),
             "gate_order": self.gate_order,
             "pixel_um": self.pixel_um,
         }
@@ -120,6 +134,7 @@ class CameraBase(Detector):
         )
 
     def stage(self) -> Any:
+        self._check_connections()
         self.sweep = self.achievable(self.sweep)
         self.arm(self.sweep)
         staged = super().stage()
@@ -136,19 +151,35 @@ class CameraBase(Detector):
         stream = self._staged_stream()
         if not (self._burst and self._burst.waiting):
             self._burst = Burst(
-                partial(self.expose, self.sweep), self._light(), self._expected_rows - stream.rows
+                partial(self._take, self.sweep), self._light(), self._expected_rows - stream.rows
             )
         burst, coming = self._burst, self._burst.waiting.popleft()
 
         def store() -> None:
             if exposure := coming.result():
                 stream.write(exposure.counts)
+                burst.unstored.popleft()
                 self.started.put(exposure.started)
                 self.ended.put(exposure.ended)
 
-        timeout_s = self.sweep.duration_s + self.settings.timeout_s
+        timeout_s = self.duration_s(self.sweep) + self.settings.timeout_s
         self._storing = Task(f"A sweep of {self.name}", store, timeout_s=timeout_s, on_failure=burst.cancel)
         return self._storing
+
+    def _take(self, sweep: Sweep, cancelled: threading.Event) -> NDArray[Any]:
+        counts = self.expose(sweep, cancelled)
+        if self.settings.max_counts_per_s and not cancelled.is_set():
+            for image, exposure_s in zip(counts, sweep.exposures_s, strict=True):
+                self.check_image(image, exposure_s)
+        return counts
+
+    def check_image(self, image: NDArray[Any], exposure_s: float) -> None:
+        """Hold one gate to the count-rate limit. A driver that gets gates one by one may call this sooner."""
+        if self.settings.max_counts_per_s:
+            counts, noise = float(image.sum()), self.noise(self.sweep)
+            if isinstance(noise, Analog):
+                counts = (counts - image.size * float(np.mean(noise.offset))) / noise.gain
+            self.check_count_rate(counts, exposure_s)
 
     def _snap(self, keep: Keep) -> Task:
         self._staged_stream()
@@ -156,7 +187,7 @@ class CameraBase(Detector):
         some = slice(None, None, -(-len(self.sweep.delays_ns) // _SNAPSHOT_GATES))
         sweep = self.achievable(Sweep(self.sweep.delays_ns[some], self.sweep.exposures_s[some]))
         self.arm(sweep)
-        burst = self._burst = Burst(partial(self.expose, sweep), self._light(), 1)
+        burst = self._burst = Burst(partial(self._take, sweep), self._light(), 1, keeps=False)
         coming = burst.waiting.popleft()
 
         def finish() -> None:
@@ -164,7 +195,7 @@ class CameraBase(Detector):
                 keep(exposure.counts.sum(axis=0, dtype=np.float32))
             self.arm(self.sweep)
 
-        timeout_s = sweep.duration_s + self.settings.timeout_s
+        timeout_s = self.duration_s(sweep) + self.settings.timeout_s
         self._storing = Task(f"A look of {self.name}", finish, timeout_s=timeout_s, on_failure=burst.cancel)
         return self._storing
 
@@ -177,6 +208,17 @@ class CameraBase(Detector):
             self._burst.cancel()
             self._burst.join(self.settings.timeout_s)
             self._storing.join(self.settings.timeout_s)
+
+    def _close_stream(self, stream: ZarrStream) -> None:
+        # A run that ends early can emit no more events, but what was exposed for it is not thrown away.
+        with contextlib.suppress(DeviceError, OSError):
+            for counts in list(self._burst.unstored) if self._burst else ():
+                stream.append(counts)
+        if spare := stream.written - stream.rows:
+            logger.warning(
+                "%d sweep(s) came too late for the run. They are the last of %s.", spare, stream.path
+            )
+        super()._close_stream(stream)
 
     def unstage(self) -> Any:
         try:

@@ -31,12 +31,15 @@ class Order:
         The places in ``timing.channels`` of the detectors that count towards ``raster.until_photons``.
     in_parts
         Whether to store it as it grows, or as one part.
+    checks_line_time
+        Whether a line must take as many sync periods as `raster` calls for.
     """
 
     raster: Raster
     timing: T3Scan
     counted: list[int]
     in_parts: bool
+    checks_line_time: bool
     records: ZarrStream
     intensity: ZarrStream
 
@@ -70,18 +73,18 @@ class Cutter:
         self._resumed = tally.parts > 0
         self._finder = T3Lines(order.timing)
         self._image = T3Histogram(order.timing.model_copy(update={"delay_binning": 1 << 16}))
-        self._block = np.zeros(BLOCK_RECORDS, np.uint32)
+        self._block = np.empty(BLOCK_RECORDS, np.uint32)
         self.lines = 0
         self.complete = False
         self._begin_part()
 
     def _begin_part(self) -> None:
-        self._started, self._first_block = time.time(), self._order.records.written
+        self._started, self._first_block = time.time(), self._order.records.queued
         self._first_line, self._records, self._pulses = self.lines, 0, 0
         self._image.clear()
 
     def feed(self, records: Records) -> Iterator[Part]:
-        """Take the next records, and yield each part that they finish, once it is written."""
+        """Take the next records, and yield each part that they finish. Its records may still be queued."""
         raster = self._order.raster
         self._finder.feed(records)
         lines = self._finder.take()
@@ -89,6 +92,8 @@ class Cutter:
         # Lines after a lost marker would land in the wrong rows.
         in_order = int(np.logical_and.accumulate(counts == self.lines + 1 + np.arange(lines.size)).sum())
         counts = counts[:in_order]
+        if self._order.checks_line_time:
+            self._check_time(lines["length"][:in_order])
         due = self._due(counts)
         final = counts == (raster.frames - self._frames_before) * self._height
         may_suffice = (counts % self._height == 0) & bool(raster.until_photons)
@@ -111,6 +116,15 @@ class Cutter:
             )
         self._keep(records[start:], lines[first:])
 
+    def _check_time(self, pulses: Table) -> None:
+        raster = self._order.raster
+        expected = raster.shape[1] * raster.dwell_s * 1e9 / self._order.timing.period_ns
+        if (wrong := pulses[np.abs(pulses - expected) > 0.05 * expected + 10]).size:
+            raise DeviceError(
+                f"A line took {wrong[0]} sync periods in place of {expected:.0f}. Check the sync's level, "
+                "and that line start and line stop go to marker inputs 1 and 2."
+            )
+
     def _due(self, counts: Table) -> Table:
         """Return whether a part ends after each of these numbers of lines."""
         frames, rows = np.divmod(counts, self._height)
@@ -126,10 +140,14 @@ class Cutter:
             taken, records = np.split(records, [BLOCK_RECORDS - filled])
             self._block[filled : filled + taken.size] = taken
             if filled + taken.size == BLOCK_RECORDS:
-                self._order.records.append(self._block)
+                self._store_block()
             self._records += taken.size
         self.lines += lines.size
         self._pulses += int(lines["length"].sum())
+
+    def _store_block(self) -> None:
+        self._order.records.enqueue(self._block)
+        self._block = np.empty_like(self._block)
 
     def _counted(self) -> int:
         return self._photons + int(self._image.counts[0, self._order.counted].sum())
@@ -141,7 +159,7 @@ class Cutter:
         ended = time.time()
         if filled := self._records % BLOCK_RECORDS:
             self._block[filled:] = 0
-            self._order.records.append(self._block)
+            self._store_block()
         intensity = self._image.counts[0, ..., 0].astype(np.uint32)
         self._order.intensity.append(intensity)
         frames, rows = divmod(self.lines, self._height)
