@@ -1,6 +1,6 @@
 """A laser that software cannot command, such as a HORIBA DeltaDiode."""
 
-from flimctl.api import LaserBase, Megahertz, Percent, ShutterBase
+from flimctl.api import LaserBase, Percent, ShutterBase
 
 
 class ManualLaser(LaserBase):
@@ -11,7 +11,6 @@ class ManualLaser(LaserBase):
 
     class Settings(LaserBase.Settings):
         shutter: ShutterBase
-        repetition_mhz: Megahertz
         power_percent: Percent
 
     adjustable = False

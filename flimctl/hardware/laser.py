@@ -44,7 +44,7 @@ class LaserBase(ShutterBase):
     """
 
     class Settings(ShutterBase.Settings):
-        repetition_mhz: Megahertz = 25.0
+        repetition_mhz: Megahertz
         power_percent: Percent | None = None
         """The power to start with: by default the limit."""
         max_power_percent: Percent = 100.0

@@ -51,7 +51,7 @@ class Forgetful(LaserBase):
 
 
 def test_a_laser_that_only_claims_to_be_dark_fails():
-    laser = Forgetful(name="laser")
+    laser = Forgetful(name="laser", repetition_mhz=25)
     with pytest.raises(AssertionError, match=r"goes dark in every hook: there is light after stop\(\)"):
         check_device(laser, lit=lambda: laser.emitting)
     laser.close()

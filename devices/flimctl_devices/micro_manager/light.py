@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from flimctl.api import InputError, LaserBase, Megahertz, Percent, ShutterBase
+from flimctl.api import InputError, LaserBase, Percent, ShutterBase
 from flimctl_devices.micro_manager.system import Part
 
 
@@ -62,7 +62,6 @@ class MmLaser(MmShutter, LaserBase):
     """A laser that switches like an `MmShutter`, with a property for its power. Not yet run on hardware."""
 
     class Settings(MmShutter.Settings, LaserBase.Settings):
-        repetition_mhz: Megahertz
         power_percent: Percent
         power_property: str
         full_power: PositiveFloat | None = None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from flimctl.api import DeviceError, InputError, LaserBase, Megahertz, Percent
+from flimctl.api import DeviceError, InputError, LaserBase, Percent
 from flimctl_devices.nkt import interbus
 
 _ADDRESS, _HOST, _EXTREME = 15, 0x40, 0x60
@@ -25,7 +25,6 @@ class SuperK(LaserBase):
 
     class Settings(LaserBase.Settings):
         port: str
-        repetition_mhz: Megahertz
         power_percent: Percent
         watchdog_s: Annotated[int, Field(ge=1, le=255)] = 3
         timeout_s: PositiveFloat = 5.0

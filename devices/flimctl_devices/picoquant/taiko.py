@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from flimctl.api import DeviceError, InputError, LaserBase, Megahertz, Percent
+from flimctl.api import DeviceError, InputError, LaserBase, Percent
 from flimctl_devices.picoquant.library import Library, explained
 
 _U32 = POINTER(c_uint32)
@@ -54,7 +54,6 @@ class Taiko(LaserBase):
         index: Annotated[int, Field(ge=0, le=7)] = 0
         serial: Annotated[str, Field(pattern=r"^[ -~]{0,31}$")] = ""
         """If given, a Taiko with any other is refused."""
-        repetition_mhz: Megahertz
         power_percent: Percent
         timeout_s: PositiveFloat = 5.0
 

@@ -1,10 +1,13 @@
 """A simulated pulsed laser."""
 
-from flimctl.api import LaserBase
+from flimctl.api import LaserBase, Megahertz
 
 
 class SimLaser(LaserBase):
     """Switches at once. Setting `interlock_closed` to False darkens it, as opening a door would."""
+
+    class Settings(LaserBase.Settings):
+        repetition_mhz: Megahertz = 25.0
 
     interlock_closed = True
     _on = False
