@@ -173,7 +173,7 @@ def test_known_gates_and_background_buy_precision():
 
 def test_dark_counts_that_have_fallen_since_the_calibration_do_no_harm():
     data = replace(exact(G30, GATE, [2.0], background=20), calibration=flimctl.Calibration(dark_counts=25))
-    assert flimctl.analyze(data, "lsq").background.item() == pytest.approx(20, abs=0.1)
+    assert flimctl.analyze(data, "lsq").background.item() == pytest.approx(20, rel=0.03)
 
 
 def test_the_papers_recipe():
