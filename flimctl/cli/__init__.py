@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     store = argparse.ArgumentParser(add_help=False)
     store.add_argument("--store", type=Path, default=Path("runs"), metavar="DIR", help="default: ./runs")
+    profile = argparse.ArgumentParser(add_help=False)
+    profile.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
 
     demo = commands.add_parser("demo", help="run a simulated sweep and draw its lifetime map")
     demo.add_argument(
@@ -93,8 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     stitch.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for analyze")
     stitch.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
 
-    calibrate = commands.add_parser("calibrate", parents=[store], help="calibrate a detector on two dyes")
-    calibrate.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
+    calibrate = commands.add_parser(
+        "calibrate", parents=[store, profile], help="calibrate a detector on two dyes"
+    )
     calibrate.add_argument("--detector", metavar="NAME", help="needed if the profile has several")
     calibrate.add_argument(
         "--set",
@@ -106,11 +109,11 @@ def _parser() -> argparse.ArgumentParser:
     calibrate.add_argument("--list", action="store_true", help="only show the past calibrations")
     calibrate.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
 
-    shell = commands.add_parser("shell", parents=[store], help="open IPython with an instrument ready")
-    shell.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
+    commands.add_parser("shell", parents=[store, profile], help="open IPython with an instrument ready")
 
-    doctor = commands.add_parser("doctor", help="connect to an instrument in the dark, and list its problems")
-    doctor.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
+    commands.add_parser(
+        "doctor", parents=[profile], help="connect to an instrument in the dark, and list its problems"
+    )
 
     commands.add_parser("runs", parents=[store], help="list the runs in a store")
     return parser

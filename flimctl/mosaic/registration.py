@@ -63,14 +63,15 @@ def _texture(image: Image) -> Image:
     return ndimage.gaussian_filter(even_noise, 1.0) - ndimage.uniform_filter(even_noise, 15)
 
 
-def _refined(first: Image, second: Image, match: Match | None) -> Match | None:
+def _refined(first: Image, second: Image, rough: Match) -> Match | None:
     """Climb to the best match of the whole overlap."""
+    offset_px = rough.offset_px
     for _ in range(_FINE_STEPS):
-        assert match
-        start = np.rint(match.offset_px).astype(int)
+        start = np.rint(offset_px).astype(int)
         match = _search(first, second, start, _FINE_REACH_PX, np.full(2, 2))
         if match is None or (abs(match.offset_px - start) < _FINE_REACH_PX - 0.5).all():
             return match
+        offset_px = match.offset_px
     return None
 
 

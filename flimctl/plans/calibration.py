@@ -108,7 +108,8 @@ def calibrate(
         yield from bps.checkpoint()
         yield from move(home)
         if source := following.source:
-            taken = Images(*(following.decays().isel(time=at).load() for at in range(3)))
+            whole = following.decays()
+            taken = Images(*(whole.isel(time=at).load() for at in range(3)))
             maps = evaluate(taken, routine.reference.tau_ns, routine.check.tau_ns, allowed_ns)
             save(source.path.parent, following.start_document, source.state, maps)
             if not maps.attrs["passed"]:

@@ -137,10 +137,10 @@ def acquire_to_precision(
             "acquire_to_precision",
         )
         start = goal.metadata("acquire_to_precision", summed=True) | {"pilot": pilot_uid}
-        return (yield from sweeping.run(sweeps(sweeping, forecast, pilots / fraction), start))
+        return (yield from sweeping.run(sweeps(sweeping, forecast, floor_ns, pilots / fraction), start))
 
-    def sweeps(sweeping: Sweeping, forecast: Forecast, needed: float) -> MsgGenerator[None]:
-        taken, reached_ns, floor_ns = 0, math.inf, forecast.floor_ns(goal.share)
+    def sweeps(sweeping: Sweeping, forecast: Forecast, floor_ns: float, needed: float) -> MsgGenerator[None]:
+        taken, reached_ns = 0, math.inf
         while reached_ns > aim_ns and meter.affords(sweeping) >= 1:
             # Looking costs no light, so each step stops a little short of what the last look foretold.
             for _ in range(max(int(0.8 * (needed - taken)), 1)):
