@@ -27,7 +27,7 @@ constraints: | $(UV)
 
 .venv/installed: pyproject.toml constraints.txt .python-version | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(INSTALL) --editable '.[micro-manager,ni,nkt]' --group dev
+	$(INSTALL) --editable '.[micro-manager,ni,nkt,queue]' --group dev
 	touch $@
 
 # TensorFlow is large, and only training a network needs it.

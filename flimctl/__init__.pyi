@@ -1,4 +1,5 @@
 from .analysis.apply import analyze as analyze
+from .analysis.live import results as results
 from .calibrating.gates import calibrate_gates as calibrate_gates
 from .errors import AnalysisError as AnalysisError
 from .errors import FlimctlError as FlimctlError

@@ -1,26 +1,42 @@
 """Analyses that follow acquisitions, and finding or making their results."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 from event_model import RunRouter
 
+from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.blocks import Blocks
 from flimctl.analysis.discovery import AnalysisLike, configure, identity, installed_analyses
 from flimctl.analysis.lane import Lane, OnMaps, recipe
-from flimctl.errors import InputError, suggest
+from flimctl.errors import FlimctlWarning, InputError, suggest
 from flimctl.store.calibrations import is_calibration
 from flimctl.store.catalog import Store
 from flimctl.store.following import Following
 from flimctl.store.layout import Layout
-from flimctl.store.reading import locate
+from flimctl.store.reading import locate, whole_run
 from flimctl.store.results import find_result
 from flimctl.store.source import Source
 
 logger = logging.getLogger(__name__)
+
+_NO_TIMEOUT_S = 1e6
+
+
+def results(run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> xr.Dataset:
+    """Return the maps of a stored run, Dask-backed, as `Session.results` does but with no instrument.
+
+    Maps that the store lacks are computed, and are stored if it can be written.
+    """
+    store = Store.of(run)
+    maps = Analyses(store, _NO_TIMEOUT_S).results(run, analysis, settings)
+    if "warning" in maps.attrs:
+        warnings.warn(maps.attrs["warning"], FlimctlWarning, stacklevel=2)
+    return maps
 
 
 class Analyses:
@@ -95,6 +111,8 @@ class Analyses:
 
     def _computed(self, run: Any, analysis: Analysis, label: str | None) -> xr.Dataset:
         source, layout = locate(run)
+        if not self._store.writable:
+            return apply(analysis, whole_run(source, layout))
         lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label)
         lane.offer(source, layout, ended=True)
         _finish(lane)

@@ -3,16 +3,14 @@
 import argparse
 import math
 
-from flimctl.analysis.live import Analyses
+from flimctl.analysis.live import results
 from flimctl.cli.analyze import key_and_value, opened, unused_stem
 from flimctl.errors import InputError
 from flimctl.io.ome_zarr import open_ome_zarr
 from flimctl.mosaic.stitching import stitch
 from flimctl.plots import lifetime_name, overview
-from flimctl.store.catalog import Store
 
 _PICTURE_PX = 2000
-_TIMEOUT_S = 1e6
 
 
 def run(args: argparse.Namespace) -> None:
@@ -20,13 +18,7 @@ def run(args: argparse.Namespace) -> None:
     with opened(args.source, args.store) as (found, name):
         if not hasattr(found, "metadata"):
             raise InputError(f"{args.source} is not a run. List them with: flimctl runs")
-        store = Store.open(args.store, create=True)
-        try:
-            tiles = Analyses(store, _TIMEOUT_S).results(
-                found, args.analysis, dict(map(key_and_value, args.set))
-            )
-        finally:
-            store.release()
+        tiles = results(found, args.analysis, **dict(map(key_and_value, args.set)))
     stem = unused_stem(args.out, f"{name}-{args.analysis}")
     mosaic = stitch(tiles, out=f"{stem}.ome.zarr")
     registered = mosaic["tile_registered"]

@@ -58,7 +58,7 @@ class Store:
             )
         with cls._opening:
             store = cls._open.get(folder.root)
-            if store and (store._identity != _identity(folder) or writable > store._writable):
+            if store and (store._identity != _identity(folder) or writable > store.writable):
                 # The old connections lead to deleted files, or to a copy that is about to fall behind.
                 store._close()
             if folder.root not in cls._open:
@@ -69,9 +69,17 @@ class Store:
             store._users += 1
             return store
 
+    @classmethod
+    def of(cls, run: Any) -> Store:
+        """Return the open store that a run came from."""
+        for store in list(cls._open.values()):
+            if getattr(run, "context", None) is store.acquisitions.context:
+                return store
+        raise InputError(f"{run!r:.80} is not a run of an open store. Give one such as open_store(...)[-1].")
+
     def __init__(self, folder: Folder, writable: bool) -> None:
         self.folder = folder
-        self._writable = writable
+        self.writable = writable
         self._users = 0
         self.publishing = threading.RLock()
         """Held while a result that the user may already have is entered in the catalogue."""
