@@ -1,3 +1,4 @@
+from . import plots as plots
 from .analysis.apply import analyze as analyze
 from .analysis.live import results as results
 from .calibrating.gates import calibrate_gates as calibrate_gates
