@@ -15,7 +15,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
 from tqdm.auto import tqdm
 
 from flimctl.errors import InputError, validated
-from flimctl.io.ome_zarr import BLOCK_PX, Block, check_unused, open_ome_zarr, write_ome_zarr
+from flimctl.io.atomic import check_unused
+from flimctl.io.ome_zarr import BLOCK_PX, Block, open_ome_zarr, write_ome_zarr
 from flimctl.model.status import Status
 from flimctl.mosaic.blending import blend
 from flimctl.mosaic.tiles import Plane, Tiles
