@@ -5,7 +5,6 @@ import argparse
 import numpy as np
 
 from flimctl import Session, read
-from flimctl.fitting.setup import Setup
 from flimctl.plans import gate_sweep
 from flimctl.plots import overview
 
@@ -48,5 +47,5 @@ def run(args: argparse.Namespace) -> None:
     )
     args.out.mkdir(parents=True, exist_ok=True)
     title = f"Simulated cells, 30 gates in 1 s: median error {float(abs(error_ns).median()):.2f} ns"
-    overview(maps, phasor=phasor, setup=Setup(data), title=title).savefig(args.out / "demo.png", dpi=110)
+    overview(maps, data, title=title).savefig(args.out / "demo.png", dpi=110)
     print(f"Wrote {args.out / 'demo.png'}")

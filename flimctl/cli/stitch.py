@@ -8,7 +8,8 @@ from flimctl.cli.analyze import key_and_value, opened, unused_stem
 from flimctl.errors import InputError
 from flimctl.io.ome_zarr import open_ome_zarr
 from flimctl.mosaic.stitching import stitch
-from flimctl.plots import lifetime_name, overview
+from flimctl.plots import overview
+from flimctl.plots.layers import STACK_DIMS
 
 _PICTURE_PX = 2000
 
@@ -26,9 +27,8 @@ def run(args: argparse.Namespace) -> None:
         f"Registered {int(registered.sum())} of {registered.size} tiles; any others lie where the stage was."
     )
     print(f"Wrote {stem}.ome.zarr, {mosaic.sizes['y']:,} × {mosaic.sizes['x']:,} pixels", flush=True)
-    if lifetime_name(mosaic):
-        level = max(math.ceil(math.log2(max(mosaic.sizes["y"], mosaic.sizes["x"]) / _PICTURE_PX)), 0)
-        small = open_ome_zarr(f"{stem}.ome.zarr", level)
-        first = small.isel({dim: 0 for dim in small.dims if dim not in ("y", "x")})
-        overview(first.compute(), title=name).savefig(f"{stem}.png", dpi=110)
-        print(f"Wrote {stem}.png")
+    level = max(math.ceil(math.log2(max(mosaic.sizes["y"], mosaic.sizes["x"]) / _PICTURE_PX)), 0)
+    small = open_ome_zarr(f"{stem}.ome.zarr", level)
+    first = small.isel(dict.fromkeys(STACK_DIMS, 0), missing_dims="ignore")
+    overview(first, title=name).savefig(f"{stem}.png", dpi=110)
+    print(f"Wrote {stem}.png")

@@ -1,6 +1,5 @@
 """Functions that take a result and return a Matplotlib figure. None needs a screen or ``pyplot``."""
 
-from flimctl.plots.plates import plate_map
-from flimctl.plots.summary import lifetime_name, overview
+import lazy_loader
 
-__all__ = ["lifetime_name", "overview", "plate_map"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,29 +1,13 @@
 """A plate's wells, coloured by one number each."""
 
-import re
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
 from flimctl.errors import InputError, suggest
-
-_STANDARD_SHAPES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))
-_ROW_NAMES = [first + chr(ord("A") + second) for first in ("", "A", "B") for second in range(26)]
-
-
-def well_places(wells: Iterable[object]) -> np.ndarray:
-    """Return the row and column, from 0, of each well such as ``"B7"``."""
-    places = []
-    for well in wells:
-        match = re.fullmatch(r"([A-Z]+)0*([1-9][0-9]?)", str(well).upper())
-        if not match or match[1] not in _ROW_NAMES:
-            raise InputError(f"{well!r:.40} is not a well. Give a row and a column, such as 'B7'.")
-        places.append((_ROW_NAMES.index(match[1]), int(match[2]) - 1))
-    return np.array(places, int).reshape(-1, 2)
+from flimctl.plots.colours import COLOURS
+from flimctl.plots.wells import ROW_NAMES, plate_shape, well_places
 
 
 def plate_map(
@@ -50,12 +34,9 @@ def plate_map(
     places = well_places(table["well"])
     if len(np.unique(places, axis=0)) < len(places):
         raise InputError("The table has several rows for one well. Reduce it first, with groupby('well').")
-    needed = tuple(places.max(axis=0, initial=0) + 1)
-    rows, columns = shape or next(
-        (plate for plate in _STANDARD_SHAPES if np.less_equal(needed, plate).all()), needed
-    )
-    if needed[0] > rows or needed[1] > columns or rows > len(_ROW_NAMES):
-        raise InputError(f"The wells need {needed[0]} × {needed[1]} places, but shape is {shape}.")
+    rows, columns = shape or plate_shape(places)
+    if (places >= (rows, columns)).any() or not (0 < rows <= len(ROW_NAMES) and columns > 0):
+        raise InputError(f"shape is {shape}, which does not hold these wells. Give (rows, columns).")
 
     figure = Figure(figsize=(10, 0.9 + 8.3 * min(rows / columns, 1)), layout="constrained")
     axes = figure.subplots()
@@ -69,16 +50,16 @@ def plate_map(
         return drawn
 
     circles(np.argwhere(np.ones((rows, columns))), facecolors="none", edgecolors="0.8")
-    wells = circles(places, array=values, cmap=colormaps["viridis"].with_extremes(bad="0.7"))
+    wells = circles(places, array=values, cmap=COLOURS.with_extremes(bad="0.7"))
     figure.colorbar(wells, cax=axes.inset_axes((1.02, 0, 0.025, 1))).set_label(column, parse_math=False)
     if columns <= 12:
         for (row, across), value in zip(places, values.filled(np.nan), strict=True):
             if np.isfinite(value):
-                ink = "black" if wells.norm(value) > 0.55 else "white"
+                ink = "black" if np.greater(wells.norm(value), 0.55) else "white"
                 axes.text(across, row, f"{value:#.3g}".rstrip("."), ha="center", va="center", color=ink)
     axes.set(xlim=(-0.6, columns - 0.4), ylim=(rows - 0.4, -0.6), aspect="equal")
     axes.set_xticks(range(columns), [str(number + 1) for number in range(columns)])
-    axes.set_yticks(range(rows), _ROW_NAMES[:rows])
+    axes.set_yticks(range(rows), ROW_NAMES[:rows])
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=10 if columns <= 24 else 7)
     axes.set_title(title, parse_math=False)
     return figure

@@ -100,7 +100,7 @@ class Bnp(PixelAnalysis):
 
     def plot(self, maps: xr.Dataset, title: str = "") -> Figure:
         """Return each species' map, the lifetimes' posteriors and the probability of each count."""
-        from flimctl_bnp.plot import overview
+        from flimctl_bnp.plots import overview
 
         return overview(maps, title)
 

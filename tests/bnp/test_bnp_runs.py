@@ -8,7 +8,7 @@ from bnp_scenes import PSF_SD_UM, blobs
 import flimctl
 from flimctl import Status
 from flimctl.plans import raster_scan
-from flimctl_bnp import Bnp, posterior
+from flimctl_bnp import Bnp, plots, posterior
 from flimctl_bnp.refinement import Refiner
 
 DATA = blobs(0, photons=150, side=6, tau_ns=(0.7, 3.5)).data
@@ -58,6 +58,14 @@ def test_running_out_of_time_shows_in_the_status_and_the_plot(whole):
     analysis = Bnp(psf_sd_um=PSF_SD_UM)
     assert "NOT CONVERGED" in analysis.plot(maps).get_suptitle()
     assert "NOT CONVERGED" not in analysis.plot(whole).get_suptitle()
+
+
+def test_species_maps_and_posteriors_are_figures_of_their_own(whole):
+    shown = [axes.images[0].get_array() for axes in plots.species_maps(whole).axes if axes.images]
+    np.testing.assert_allclose(shown[1:], 1000 * whole["rate"])
+    lifetimes, counts = plots.posteriors(whole).axes
+    assert len(lifetimes.patches) == whole.sizes["species"]
+    assert [bar.get_height() for bar in counts.patches] == list(whole["species_probability"])
 
 
 def test_images_of_a_stack_may_differ_in_their_species(whole):
