@@ -25,6 +25,8 @@ from .mosaic.stitching import stitch as stitch
 from .physics.curves import expected_counts as expected_counts
 from .physics.design import choose_gates as choose_gates
 from .physics.precision import lifetime_bound_ns as lifetime_bound_ns
+from .protocol.running import resume_protocol as resume_protocol
+from .protocol.running import run_protocol as run_protocol
 from .regions.labels import label_by_intensity as label_by_intensity
 from .regions.labels import label_by_phasor as label_by_phasor
 from .regions.table import region_table as region_table
@@ -32,4 +34,4 @@ from .regions.table import write_csv as write_csv
 from .regions.unmixing import unmix as unmix
 from .session import Session as Session
 from .store.calibrations import calibrations as calibrations
-from .store.catalog import open_store as open_store
+from .store.opening import open_store as open_store

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from flimctl.io.t3.frames import read_frames
     from flimctl.io.t3.scan import RecordFormat, T3Scan
     from flimctl.profile import installed_profiles, load_profile
-    from flimctl.store.catalog import open_store
+    from flimctl.store.opening import open_store
 
 # These load Ophyd or Tiled, which an analysis must not have to wait for.
 _LAZY = {
@@ -82,7 +82,7 @@ _LAZY = {
     "check_size": "io.reader",
     "installed_profiles": "profile",
     "load_profile": "profile",
-    "open_store": "store.catalog",
+    "open_store": "store.opening",
     "read": "io.read",
     "read_frames": "io.t3.frames",
 }

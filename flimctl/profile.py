@@ -4,7 +4,7 @@ import contextlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from importlib.resources import files
 from pathlib import Path
@@ -55,17 +55,41 @@ class Profile:
     channels: Mapping[str, Mapping[str, Any]]
     dyes: Mapping[str, Dye]
 
+    def drivers(self, *, strict: bool = False) -> dict[str, type[Instrument]]:
+        """Import the driver of each device. One that fails is left out, unless this is `strict`."""
+        found = {}
+        for name, table in self.devices.items():
+            with contextlib.nullcontext() if strict else contextlib.suppress(FlimctlError):
+                found[name] = _driver(name, table)
+        return found
+
+    def is_simulated(self) -> bool:
+        """Return whether there is no hardware behind any device."""
+        return all(driver.simulated for driver in self.drivers(strict=True).values())
+
+    def lights(self) -> Profile:
+        """Return the part that could go on emitting after this process died, with the devices it needs."""
+        drivers = self.drivers()
+        names = [name for name, own in drivers.items() if issubclass(own, ShutterBase) and not own.simulated]
+        for name in names:
+            with contextlib.suppress(FlimctlError, KeyError):
+                names += set(self._links(name, drivers[name]).values()) - set(names)
+        return replace(self, devices={name: self.devices[name] for name in names}, channels={}, dyes={})
+
     @contextlib.contextmanager
-    def connect(self, data_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-        """Yield the devices by name, and close them afterwards. Detectors write under `data_dir`."""
-        with self.attempt(data_dir) as attempt:
+    def connect(self, data_dir: str | os.PathLike[str], *, offline: bool = False) -> Iterator[dict[str, Any]]:
+        """Yield the devices by name, and close them afterwards. Detectors write under `data_dir`.
+
+        With `offline`, only simulated ones are connected. The others know just what the profile says.
+        """
+        with self.attempt(data_dir, offline=offline) as attempt:
             if errors := attempt.errors.values():
                 kind = InputError if all(isinstance(error, InputError) for error in errors) else DeviceError
                 raise kind(f"Profile {self.path.name}: " + "\n".join(map(str, errors)))
             yield {name: attempt.devices[name] for name in self.devices}
 
     @contextlib.contextmanager
-    def attempt(self, data_dir: str | os.PathLike[str]) -> Iterator[Attempt]:
+    def attempt(self, data_dir: str | os.PathLike[str], *, offline: bool = False) -> Iterator[Attempt]:
         """Connect all that can be. A laser that a crash left on goes off, whatever else is wrong."""
         attempt = Attempt()
         drivers, links = {}, {}
@@ -79,8 +103,11 @@ class Profile:
                     settings = self._settings(name, drivers[name], links[name], attempt.devices)
                     if set(links[name].values()) <= set(attempt.devices):
                         attempt.devices[name] = drivers[name](name=name, data_dir=Path(data_dir), **settings)
-                        opened.callback(attempt.devices[name].close)
-                        attempt.devices[name].open()
+                        if offline and not drivers[name].simulated:
+                            attempt.devices[name].offline = True
+                        else:
+                            opened.callback(attempt.devices[name].close)
+                            attempt.devices[name].open()
             working = {name: attempt.devices.get(name) for name in self.devices}
             working |= dict.fromkeys(attempt.errors)
             channels = {}

@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import xarray as xr
@@ -14,12 +15,16 @@ from bluesky import RunEngine
 
 from flimctl.analysis.discovery import AnalysisLike, configure
 from flimctl.analysis.lane import OnMaps
-from flimctl.analysis.live import Analyses
+from flimctl.analysis.live import Analyses, results
 from flimctl.errors import FlimctlError, FlimctlWarning, InputError
 from flimctl.hardware.exits import Attentive, pause_on_ctrl_c
+from flimctl.hardware.watcher import watching
 from flimctl.profile import Overrides, load_profile
-from flimctl.store.catalog import Store
+from flimctl.store.address import Address, StorePlace, folder_for
+from flimctl.store.destination import destination
 from flimctl.store.folder import Folder
+from flimctl.store.opening import open_store
+from flimctl.store.runs import Runs
 from flimctl.store.writing import Recorder
 
 
@@ -31,7 +36,9 @@ class Session:
     profile
         The name or the path of a profile.
     store
-        The folder of the store, which is created if need be.
+        The folder of the store, which is created if need be, or the URL of a Tiled server.
+    api_key
+        A server's key for writing; by default that in the environment variable ``TILED_API_KEY``.
     overrides
         Settings that replace the profile's, by device: ``{"camera": {"real_time": False}}``.
     analysis_timeout_s
@@ -43,38 +50,42 @@ class Session:
         The RunEngine.
     devices
         The profile's devices, by name.
+    profile
+        The profile, as it was read.
+    store
+        The store that this computer writes: for a server, the copy that is sent on.
     dyes
         The profile's dyes, as the plan `calibrate` takes them.
-    db
-        The store's acquisitions, as a databroker catalogue. ``db.results`` holds the results.
     """
 
     def __init__(
         self,
         profile: str | os.PathLike[str] = "sim-widefield",
-        store: str | os.PathLike[str] = "runs",
+        store: StorePlace = "runs",
         *,
+        api_key: str | None = None,
         overrides: Overrides | None = None,
         analysis_timeout_s: float = 600.0,
     ) -> None:
         if not 0 < analysis_timeout_s <= 1e6:
             raise InputError(f"analysis_timeout_s is {analysis_timeout_s}. Give up to a million seconds.")
-        described = load_profile(profile, overrides)
+        self.profile = described = load_profile(profile, overrides)
         self.dyes: dict[str, Any] = dict(described.dyes)
         with contextlib.ExitStack() as stack:
             # The devices come first, so that a wrong profile leaves no empty store behind.
             hardware = stack.enter_context(contextlib.ExitStack())
-            self.devices = hardware.enter_context(described.connect(Folder.at(store).assets))
-            opened = Store.open(store, create=True)
-            self.db = stack.enter_context(opened.runs())
-            self._recorder = Recorder(opened.folder, opened.acquisitions)
+            hardware.enter_context(watching(described.lights()))
+            self.devices = hardware.enter_context(described.connect(Folder(folder_for(store)).assets))
+            opened, self._forwarder = stack.enter_context(destination(store, api_key))
+            self.store, self._address = opened, Address.of(store, api_key)
+            self._recorder = Recorder(opened)
             stack.callback(self._recorder.close)
             self._analyses = Analyses(opened, analysis_timeout_s)
             stack.callback(self._analyses.cancel)
             self.RE = hardware.enter_context(run_engine())
             self.RE.md["profile"] = described.path.stem
             self.RE.md["scan_id"] = sum(
-                run.metadata["start"].get("scan_id", 0) for run in self.db.values().tail(1)
+                run.metadata["start"].get("scan_id", 0) for run in opened.acquisitions.values().tail(1)
             )
             self.RE.subscribe(self.record)
             # A full collection of all that the libraries hold would stall a run for a third of a second.
@@ -86,6 +97,14 @@ class Session:
         self._at_exit = [self.close]
         threading._register_atexit(_call_each, self._at_exit)  # type: ignore[attr-defined]
 
+    @cached_property
+    def db(self) -> Runs:
+        """The store's acquisitions, as a databroker catalogue. ``db.results`` holds the results."""
+        self._check_open()
+        if self._address:
+            return self._resources.enter_context(open_store(self._address.url, api_key=self._address.api_key))
+        return self._resources.enter_context(open_store(self.store.folder.root))
+
     def record(self, name: str, document: Any) -> None:
         """Store a document and tell the analyses. Subscribe this to a RunEngine of your own."""
         self._check_open()
@@ -93,6 +112,8 @@ class Session:
         takers = (self._analyses, self._recorder) if name == "event" else (self._recorder, self._analyses)
         for take in takers:
             take(name, document)
+        if self._forwarder:
+            self._forwarder.wait() if name == "stop" else self._forwarder.note()
 
     def subscribe(
         self,
@@ -125,9 +146,9 @@ class Session:
         if wait:
             lane.wait_until_started()
 
-    def unsubscribe(self, label: str) -> None:
-        """End a subscription, once it has caught up."""
-        self._analyses.unsubscribe(label)
+    def unsubscribe(self, label: str, *, finish: bool = True) -> None:
+        """End a subscription: with `finish`, once it has caught up."""
+        self._analyses.unsubscribe(label, finish=finish)
 
     def results(self, run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> xr.Dataset:
         """Return the maps of a run, Dask-backed. Wait for them, or compute and store them if need be.
@@ -147,11 +168,10 @@ class Session:
             The analysis's own error if it failed, or `AnalysisError` if it crashed or hung.
         """
         self._check_open()
-        try:
-            found = run if hasattr(run, "metadata") else self.db[run]
-        except KeyError, IndexError, ValueError:
-            found = None
-        if not hasattr(found, "metadata"):
+        key = run.start["uid"] if hasattr(run, "start") and hasattr(run, "metadata") else run
+        if (found := _find(self.store.acquisitions, key)) is None:
+            if self._address and (found := _find(self.db, key)) is not None:
+                return results(found, analysis, **settings)
             raise InputError(f"The store has no run {run!r:.80}. Give one uid, a scan number or -1.")
         maps = self._analyses.results(found, analysis, settings)
         if "warning" in maps.attrs:
@@ -178,6 +198,14 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         self.close(finish=kind is not KeyboardInterrupt)
+
+
+def _find(runs: Any, key: object) -> Any:
+    try:
+        found = runs[key]
+    except KeyError, IndexError, ValueError:
+        return None
+    return found if hasattr(found, "metadata") else None
 
 
 def _call_each(callbacks: Sequence[Callable[[], None]]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -63,10 +64,10 @@ class Blocks:
             source.only(taken), index, taken, sizes, coords.isel(place), coords.drop_vars(fixed).isel(place)
         )
 
-    def assemble(self, folder: Path, rows: int) -> xr.Dataset:
+    def assemble(self, description: Any, rows: int) -> xr.Dataset:
         """Return the stored maps of the first `rows` sweeps, lazily."""
         looped = self._looped_sizes(rows)
-        maps = squeezed(open_maps(folder, looped), looped)
+        maps = squeezed(open_maps(description, looped), looped)
         coords = squeezed(self._layout.coords(rows), self._layout.sizes(rows))
         # An analysis that takes a dimension whole may have reduced it.
         kept = {name: coord for name, coord in coords.coords.items() if set(coord.dims) <= set(maps.dims)}
@@ -93,5 +94,7 @@ class Analyst:
         maps = apply(self._analysis, block.source.load(block.rows, block.sizes, block.coords))
         maps = padded(maps, self._analysis.max_sizes)
         warning: str | None = maps.attrs.pop("warning", None)
+        if not block.coords.get("acquired", np.True_).any():
+            warning = None
         write_block(folder, block.index, maps.drop_vars(list(block.looped.coords), errors="ignore"))
         return warning

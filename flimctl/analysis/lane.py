@@ -18,7 +18,7 @@ from flimctl.analysis.worker import Worker
 from flimctl.errors import AnalysisError, FlimctlError, InputError
 from flimctl.store.catalog import Store
 from flimctl.store.layout import Layout
-from flimctl.store.maps import load_block
+from flimctl.store.maps import describe_maps, load_block
 from flimctl.store.results import Draft
 from flimctl.store.source import Source
 
@@ -116,13 +116,23 @@ class Lane:
         """Note how far a run has got. This never waits for the analysis."""
         with self._changed:
             if source.uid not in self._jobs:
-                self._jobs[source.uid] = Job(source, layout, Blocks(layout, self.analysis.whole_dims))
-                self._pending.append(self._jobs[source.uid])
+                self._jobs[source.uid] = self._job_for(source, layout)
             job = self._jobs[source.uid]
             job.rows, job.growing, job.events = layout.rows - layout.growing, layout.growing, layout.events
             if ended:
                 job.end()
             self._changed.notify_all()
+
+    def _job_for(self, source: Source, layout: Layout) -> Job:
+        blocks = Blocks(layout, self.analysis.whole_dims)
+        for job in self._pending:
+            # A run that continues another goes on with its maps too.
+            if job.source.uid in source.earlier and not job.ended and job.rows <= layout.kept:
+                del self._jobs[job.source.uid]
+                job.source, job.layout, job.blocks = source, layout, blocks
+                return job
+        self._pending.append(Job(source, layout, blocks))
+        return self._pending[-1]
 
     def wait_until_started(self) -> None:
         """Wait until the worker has warmed up, or has failed to."""
@@ -143,7 +153,8 @@ class Lane:
                 return job.preview
             if job.draft is None or not job.done:
                 raise InputError(f"{self._name!r} has no maps of run {uid[:8]} yet. Let the run finish.")
-            maps = job.blocks.assemble(job.draft.folder, job.blocks.complete_rows(job.rows, ended=job.ended))
+            rows = job.blocks.complete_rows(job.rows, ended=job.ended)
+            maps = job.blocks.assemble(describe_maps(job.draft.folder), rows)
             return maps.assign_attrs(warning="\n".join(job.warnings)) if job.warnings else maps
 
     def finish(self) -> None:
@@ -240,7 +251,7 @@ class Lane:
         folder = job.draft.folder / "preview"
         try:
             block, _ = self._maps(job, rows, folder, 0)
-            maps = load_block(folder, 0).assign_coords(block.looped.coords)
+            maps = load_block(describe_maps(folder), 0).assign_coords(block.looped.coords)
         except Exception as error:
             # If the complete scan fails too, that error is reported.
             logger.info("%r has no maps of the frames so far: %r", self._name, error)
@@ -257,7 +268,9 @@ class Lane:
         job.draft = job.draft or Draft(self._store)
         folder = job.draft.folder
         block, warning = self._maps(job, job.rows, folder, job.done)
-        self._show(job, lambda: load_block(folder, block.index).assign_coords(block.looped.coords))
+        self._show(
+            job, lambda: load_block(describe_maps(folder), block.index).assign_coords(block.looped.coords)
+        )
         with self._changed:
             if warning and len(job.warnings) < _MAX_WARNINGS:
                 job.warnings[warning] = None

@@ -18,8 +18,10 @@ from flimctl.store.calibrations import is_calibration
 from flimctl.store.catalog import Store
 from flimctl.store.following import Following
 from flimctl.store.layout import Layout
-from flimctl.store.reading import locate, whole_run
+from flimctl.store.nodes import ORIGIN_KEY, listed_maps
+from flimctl.store.reading import images_of, locate, whole_run
 from flimctl.store.results import find_result
+from flimctl.store.runs import Catalogues
 from flimctl.store.source import Source
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ def results(run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> 
 
     Maps that the store lacks are computed, and are stored if it can be written.
     """
-    store = Store.of(run)
+    store = Catalogues.of(run)
     maps = Analyses(store, _NO_TIMEOUT_S).results(run, analysis, settings)
     if "warning" in maps.attrs:
         warnings.warn(maps.attrs["warning"], FlimctlWarning, stacklevel=2)
@@ -42,13 +44,15 @@ def results(run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> 
 class Analyses:
     """The subscriptions of one store. Call it with each document."""
 
-    def __init__(self, store: Store, timeout_s: float) -> None:
+    def __init__(self, store: Catalogues, timeout_s: float) -> None:
         self._store = store
         self._timeout_s = timeout_s
         self._subscribed: dict[str, Lane] = {}
-        self._router = RunRouter(
-            [lambda name, start: ([] if is_calibration(start) else [Following(self._offer)], [])]
-        )
+        self._router = RunRouter([self._followers])
+
+    def _followers(self, name: str, start: Any) -> tuple[list[Any], list[Any]]:
+        following = Following(self._offer, lambda uid: images_of(self._store.acquisitions[uid]))
+        return [following] if not is_calibration(start) else [], []
 
     def _offer(self, source: Source, layout: Layout, ended: bool) -> None:
         for lane in list(self._subscribed.values()):
@@ -65,15 +69,17 @@ class Analyses:
         label = label or identity(type(analysis))[0]
         if label in self._subscribed:
             raise InputError(f"{label!r} is already subscribed. Unsubscribe it, or give this one a label=.")
+        assert isinstance(self._store, Store)
         lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label, on_maps=on_maps, live=True)
         self._subscribed[label] = lane
         return lane
 
-    def unsubscribe(self, label: str) -> None:
-        """Finish what a subscription has been offered, and end its worker."""
+    def unsubscribe(self, label: str, *, finish: bool) -> None:
+        """End a subscription's worker: with `finish`, once it has done what it was offered."""
         if label not in self._subscribed:
             raise InputError(f"{label!r} is not subscribed. {suggest(label, self._subscribed)}")
-        _finish(self._subscribed.pop(label))
+        lane = self._subscribed.pop(label)
+        _finish(lane) if finish else lane.cancel()
 
     def results(self, run: Any, wanted: AnalysisLike, settings: Mapping[str, object]) -> xr.Dataset:
         """Return the maps of `run`: from a subscription, from the store, or newly made."""
@@ -101,17 +107,16 @@ class Analyses:
         found = find_result(self._store, derived_from=run.metadata["start"]["uid"], **wanted)
         if found is None:
             return None
-        _, layout = locate(run)
-        if found["events"] != layout.events:
+        start, (_, layout) = found.start, locate(run, calibrated=False)
+        if start["events"] != layout.events:
             return None
-        maps = Blocks(layout, found["whole_dims"]).assemble(
-            self._store.folder.results / found["uid"], layout.rows
-        )
-        return maps.assign_attrs(warning=found["warning"]) if found["warning"] else maps
+        maps = Blocks(layout, start["whole_dims"]).assemble(listed_maps(found), layout.rows)
+        return maps.assign_attrs(warning=start["warning"]) if start["warning"] else maps
 
     def _computed(self, run: Any, analysis: Analysis, label: str | None) -> xr.Dataset:
         source, layout = locate(run)
-        if not self._store.writable:
+        # Workers read files, and a run that came from elsewhere has its calibration in the catalogue.
+        if not (isinstance(self._store, Store) and self._store.writable) or ORIGIN_KEY in run.metadata:
             return apply(analysis, whole_run(source, layout))
         lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label)
         lane.offer(source, layout, ended=True)

@@ -13,14 +13,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit code."""
     try:
         args = _parser().parse_args(argv)
-        importlib.import_module(f"flimctl.cli.{args.command}").run(args)
+        return importlib.import_module(f"flimctl.cli.{args.command}").run(args) or 0
     except (FlimctlError, OSError, MemoryError) as error:
         print(f"flimctl: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("flimctl: interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
 class _AnalyzeHelp(argparse.Action):
@@ -38,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="flimctl", description="From laser pulse to lifetime map.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     store = argparse.ArgumentParser(add_help=False)
-    store.add_argument("--store", type=Path, default=Path("runs"), metavar="DIR", help="default: ./runs")
+    store.add_argument("--store", default="runs", help="a folder or a server's URL; default: ./runs")
     profile = argparse.ArgumentParser(add_help=False)
     profile.add_argument("profile", nargs="?", default="sim-widefield", help="a profile's name or path")
 
@@ -114,6 +113,23 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser(
         "doctor", parents=[profile], help="connect to an instrument in the dark, and list its problems"
     )
+
+    run = commands.add_parser("run", parents=[store], help="run a protocol, such as a plate, unattended")
+    run.add_argument("protocol", type=Path, metavar="PROTOCOL", help="a YAML file")
+    run.add_argument("--dry-run", action="store_true", help="check it, and give its duration, size and light")
+    run.add_argument("--connect", action="store_true", help="a dry run that asks the devices, in the dark")
+    run.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder beside the protocol")
+
+    resume = commands.add_parser("resume", parents=[store], help="go on with a protocol that was cut short")
+    resume.add_argument("uid", nargs="?", default="", metavar="UID", help="as in its log; default: the last")
+
+    serve = commands.add_parser("serve", parents=[store], help="serve a store to other computers")
+    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, this computer alone")
+    serve.add_argument("--port", type=int, default=8000, help="default: 8000")
+    serve.add_argument("--certificate", type=Path, metavar="FILE", help="for HTTPS, with --private-key")
+    serve.add_argument("--private-key", type=Path, metavar="FILE", help="the certificate's key")
+
+    commands.add_parser("send", parents=[store], help="send a server the runs that it missed in an outage")
 
     commands.add_parser("runs", parents=[store], help="list the runs in a store")
     return parser

@@ -85,7 +85,7 @@ def opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
     if Path(source).exists() or not _RUN_KEY.fullmatch(source):
         yield Path(source), Path(source).resolve().stem
         return
-    from flimctl.store.catalog import open_store
+    from flimctl.store.opening import open_store
 
     with open_store(store) as runs:
         # Eight digits are a uid's beginning, not a scan number.

@@ -1,12 +1,12 @@
 """``flimctl calibrate``: the morning routine, and the trend over past ones."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from flimctl.cli.analyze import key_and_value
 from flimctl.errors import FlimctlError, InputError, suggest
 from flimctl.model.devices import GatedCamera, Stage, TcspcModule
+from flimctl.store.address import folder_for
 from flimctl.store.calibrations import calibrations, records
 from flimctl.store.folder import Folder
 
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     _calibrate(args)
     from flimctl.calibrating.picture import overview
 
-    record = next(records(Folder.at(args.store).assets))
+    record = next(records(Folder(folder_for(args.store)).assets))
     _show_trend(args.store, _ROWS)
     args.out.mkdir(parents=True, exist_ok=True)
     picture = args.out / f"calibration-{record.uid[:8]}.png"
@@ -58,10 +58,10 @@ def _calibrate(args: argparse.Namespace) -> None:
         session.RE(calibrate(detectors[name], detectors[name].laser, stage, **given))
 
 
-def _show_trend(store: Path, rows: int | None) -> None:
+def _show_trend(store: str, rows: int | None) -> None:
     trend = calibrations(store).drop(columns="verdict")
     if trend.empty:
-        print(f"{store} holds no calibration.")
+        print("The store holds no calibration.")
         return
     shown = trend.assign(time=trend["time"].dt.floor("min"), uid=trend["uid"].str[:8])
     print(shown.tail(rows or len(shown)).to_string(index=False, na_rep="", float_format="{:.4g}".format))

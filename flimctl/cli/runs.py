@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from flimctl.store.catalog import open_store
+from flimctl.store.opening import open_store
 
 _ROW = "{:>5}  {:8}  {:19}  {:12}  {:>6}  {:8}  {}"
 

@@ -181,11 +181,12 @@ class CameraBase(Detector):
                 counts = (counts - image.size * float(np.mean(noise.offset))) / noise.gain
             self.check_count_rate(counts, exposure_s)
 
+    def snapshot_s(self, sequence: Sweep) -> float:
+        return _thinned(sequence).duration_s
+
     def _snap(self, keep: Keep) -> Task:
         self._staged_stream()
-        # Evenly thinned, because some cameras take only even sweeps.
-        some = slice(None, None, -(-len(self.sweep.delays_ns) // _SNAPSHOT_GATES))
-        sweep = self.achievable(Sweep(self.sweep.delays_ns[some], self.sweep.exposures_s[some]))
+        sweep = self.achievable(_thinned(self.sweep))
         self.arm(sweep)
         burst = self._burst = Burst(partial(self._take, sweep), self._light(), 1, keeps=False)
         coming = burst.waiting.popleft()
@@ -225,3 +226,9 @@ class CameraBase(Detector):
             return super().unstage()
         finally:
             self._burst = self._storing = None
+
+
+def _thinned(sweep: Sweep) -> Sweep:
+    # Evenly, because some cameras take only even sweeps.
+    some = slice(None, None, -(-len(sweep.delays_ns) // _SNAPSHOT_GATES))
+    return Sweep(sweep.delays_ns[some], sweep.exposures_s[some])

@@ -102,6 +102,10 @@ class Detector(Instrument):
         self._exposed = True
         return light
 
+    def snapshot_s(self, sequence: Any) -> float:
+        """Return how long a `snapshot` is lit, in a run of this `Sweep` or `Raster`."""
+        raise NotImplementedError
+
     def _snap(self, keep: Keep) -> Task:
         """Take the quickest image that shows the field, and hand it to `keep`."""
         raise NotImplementedError

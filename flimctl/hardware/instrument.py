@@ -36,6 +36,8 @@ class Instrument(Device):  # type: ignore[misc]
     ----------
     opened, closed
         Whether it has been connected and not closed since; whether it has been closed.
+    offline
+        Whether it is only being asked about its limits, and refuses to connect.
     lock
         Held while it connects, and while a laser switches.
     """
@@ -52,12 +54,18 @@ class Instrument(Device):  # type: ignore[misc]
 
     path_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that are paths, which a profile gives relative to its own folder."""
+    simulated: ClassVar[bool] = False
+    """Whether it has no hardware, so that a dry run may use it. A subclass does not inherit this."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.simulated = vars(cls).get("simulated", False)
 
     def __init__(self, *, name: str, data_dir: str | Path = "runs/assets", **settings: object) -> None:
         self.settings: Any = validated(self.Settings, settings, owner=f"Device {name!r}")
         self.data_dir = Path(data_dir).resolve()
         self.lock = threading.RLock()
-        self.opened = self.closed = self._sound = False
+        self.opened = self.closed = self.offline = self._sound = False
         self._ownership: contextlib.ExitStack | None = None
         super().__init__(name=name)
 
@@ -90,8 +98,7 @@ class Instrument(Device):  # type: ignore[misc]
         A failure names the device, and makes the next plan connect again. With `insist`, work that is held
         up by a call that hangs is still done once that returns: use it for switching off.
         """
-        if self.closed:
-            raise self._closed_error()
+        self._check_usable()
         with self.reporting():
             return self._caller(work, takes_s + self.settings.timeout_s, insist=insist)
 
@@ -117,8 +124,7 @@ class Instrument(Device):  # type: ignore[misc]
     def open(self) -> None:
         """Take the hardware and connect to it, unless the connection is sound already."""
         with self.lock:
-            if self.closed:
-                raise self._closed_error()
+            self._check_usable()
             if self._sound:
                 return
             with self.reporting():
@@ -138,8 +144,13 @@ class Instrument(Device):  # type: ignore[misc]
         with contextlib.suppress(DeviceError, OSError):
             self.detach()
 
-    def _closed_error(self) -> DeviceError:
-        return DeviceError(f"{self.name} is closed. Open a new Session and use its devices.")
+    def _check_usable(self) -> None:
+        if self.closed:
+            raise DeviceError(f"{self.name} is closed. Open a new Session and use its devices.")
+        if self.offline:
+            raise DeviceError(
+                f"Only {self.name} itself knows its limits. Add --connect to ask it, in the dark."
+            )
 
     def reconnect(self) -> None:
         """Drop the connection and make it again."""

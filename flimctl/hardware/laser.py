@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from ophyd import Component, Staged
 from ophyd.signal import InternalSignal
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from flimctl.errors import InputError
 from flimctl.hardware.instrument import Control
@@ -48,6 +48,8 @@ class LaserBase(ShutterBase):
         power_percent: Percent | None = None
         """The power to start with: by default the limit."""
         max_power_percent: Percent = 100.0
+        full_power_mw: PositiveFloat | None = None
+        """What reaches the specimen at 100 %. A dry run then gives the light dose in mJ."""
 
         @model_validator(mode="after")
         def _within_limit(self) -> Self:

@@ -239,6 +239,9 @@ class TcspcBase(Detector):
         timing = self.timing(self.raster)
         return Scan(self, Order(self.raster, timing, counted, self._flying, self.checks_line_time, *streams))
 
+    def snapshot_s(self, sequence: Raster) -> float:
+        return sequence.frame_s
+
     def _snap(self, keep: Keep) -> Task:
         folder = tempfile.TemporaryDirectory(prefix="flimctl-")
         order = self._order().order

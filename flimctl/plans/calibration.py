@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from flimctl.calibrating.routine import Images, evaluate
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import GatedCamera, PulsedLaser, Stage, TcspcModule
 from flimctl.model.dye import Dye
+from flimctl.plans.acquisition import Acquisition
 from flimctl.plans.detectors import acquisition_for
 from flimctl.plans.events import report
 from flimctl.plans.series import Labelled, move
@@ -83,7 +85,7 @@ def calibrate(
     if abs(routine.reference.tau_ns - routine.check.tau_ns) <= 2 * allowed_ns:
         raise InputError("The two dyes have nearly the same lifetime, so one cannot check the other.")
     places = {name: _place(stage, getattr(routine, name), name) for name in ("reference", "check")}
-    acquisition = acquisition_for(detector, laser, _defaults(detector, settings) | settings, "calibrate")
+    acquisition = calibration_acquisition(detector, laser, settings)
     home = {axis: axis.get() for place in places.values() for axis in place}
     following = Following()
 
@@ -111,7 +113,7 @@ def calibrate(
             whole = following.decays()
             taken = Images(*(whole.isel(time=at).load() for at in range(3)))
             maps = evaluate(taken, routine.reference.tau_ns, routine.check.tau_ns, allowed_ns)
-            save(source.path.parent, following.start_document, source.state, maps)
+            save(Path(source.path).parent, following.start_document, source.state, maps)
             if not maps.attrs["passed"]:
                 logger.warning("No calibration of %s is in force. %s", detector.name, maps.attrs["verdict"])
             yield from report("calibration", **maps.attrs)
@@ -119,6 +121,11 @@ def calibrate(
     start = routine.metadata("calibrate") | {START_KEY: {"images": Images._fields, "valid_days": valid_days}}
     uid: str = yield from bpp.subs_wrapper(acquisition.run(images(), start), following)
     return uid
+
+
+def calibration_acquisition(detector: Any, laser: Any, settings: Mapping[str, object]) -> Acquisition:
+    """Return how each of a calibration's three images is taken."""
+    return acquisition_for(detector, laser, _defaults(detector, settings) | dict(settings), "calibrate")
 
 
 def _place(stage: Stage | None, dye: Dye, name: str) -> dict[Any, float]:

@@ -15,6 +15,7 @@ from flimctl.model.devices import Channel, PulsedLaser, Raster, Scanner, Settabl
 from flimctl.plans.acquisition import Acquisition, Arguments
 from flimctl.plans.events import once, record
 from flimctl.plans.series import Planes, Series, checked_axis
+from flimctl.store.parts import RECORDS
 
 logger = logging.getLogger(__name__)
 
@@ -82,10 +83,10 @@ class Scanning(Acquisition):
 
     def run(self, images: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[str]:
         def collect() -> MsgGenerator[None]:
-            yield from bpp.rewindable_wrapper(bps.collect(self.detector, name="records"), False)
+            yield from bpp.rewindable_wrapper(bps.collect(self.detector, name=RECORDS), False)
 
         def scans() -> MsgGenerator[None]:
-            yield from once(lambda: bps.declare_stream(self.detector, name="records", collect=True))
+            yield from once(lambda: bps.declare_stream(self.detector, name=RECORDS, collect=True))
             yield from bpp.finalize_wrapper(images, collect())
 
         return (yield from super().run(scans(), md))

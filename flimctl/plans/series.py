@@ -103,7 +103,7 @@ class Series(Labelled):
             for repeat in range(self.repeats):
                 if repeat and self.interval_s:
                     due = max(due + self.interval_s, time.monotonic())
-                    yield from _wait_until(due)
+                    yield from wait_until(due)
                 for number, preset in enumerate(presets or [()]):
                     yield from bps.checkpoint()
                     if len(presets) > 1 or repeat == 0:
@@ -135,7 +135,7 @@ def move(targets: Mapping[Any, Any]) -> MsgGenerator[None]:
         yield from bps.mv(*(item for pair in targets.items() for item in pair))
 
 
-def _wait_until(due: float) -> MsgGenerator[None]:
+def wait_until(due: float) -> MsgGenerator[None]:
     """Sleep a second at a time, so that resuming a pause does not start the wait again."""
     for _ in range(math.ceil(due - time.monotonic())):
         yield from bps.checkpoint()

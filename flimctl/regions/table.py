@@ -59,11 +59,7 @@ def region_table(
         str(dim): regions.sum(everywhere * xr.DataArray(np.arange(size), dims=[dim]), None) / pixels
         for dim, size in image.sizes.items()
     }
-    for name, values in maps.data_vars.items():
-        extra = [dim for dim in values.dims if dim not in DIMS]
-        for index in itertools.product(*(range(values.sizes[dim]) for dim in extra)):
-            column = values.isel(dict(zip(extra, index, strict=True)), drop=True)
-            columns["_".join([str(name), *(str(at + 1) for at in index)])] = column
+    columns |= columns_of(maps)
     rows = xr.Dataset(
         {
             name: column.rename(x="region") if "x" in column.dims else column
@@ -83,6 +79,17 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     table.assign(**{str(name): text[name] for name in text}).to_csv(
         path, index=False, mode="x", float_format="%.9g"
     )
+
+
+def columns_of(maps: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Return a result's variables as a table names them, with one for each component: ``tau_1``."""
+    columns = {}
+    for name, values in maps.data_vars.items():
+        extra = [dim for dim in values.dims if dim not in DIMS]
+        for index in itertools.product(*(range(values.sizes[dim]) for dim in extra)):
+            column = values.isel(dict(zip(extra, index, strict=True)), drop=True)
+            columns["_".join([str(name), *(str(at + 1) for at in index)])] = column
+    return columns
 
 
 def _label_image(labels: Any, data: Decays) -> xr.DataArray:

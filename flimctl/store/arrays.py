@@ -3,12 +3,18 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec
+
+if TYPE_CHECKING:
+    from tiled.client.array import ArrayClient
+
+type Rows = Path | ArrayClient
+"""An array's folder, or its node on a server."""
 
 MIMETYPE = "application/x-zarr"
 
@@ -79,17 +85,19 @@ def data_key(source: str, dims: Sequence[str], shape: Sequence[int], dtype: np.d
     }
 
 
-def open_rows(path: Path) -> zarr.Array[Any]:
+def open_rows(place: Rows) -> Any:
     """Open an array for reading. A chunk that is missing is an error, never zeros."""
-    return zarr.open_array(path, mode="r").with_config({"read_missing_chunks": False})
+    if not isinstance(place, Path):
+        return place
+    return zarr.open_array(place, mode="r").with_config({"read_missing_chunks": False})
 
 
-def lazy_rows(path: Path, rows: int) -> Any:
+def lazy_rows(place: Rows, rows: int) -> Any:
     """Return the first `rows` rows as a Dask array with one row to a chunk."""
     import dask.array
 
-    array = open_rows(path)
-    chunks = (1, *array.shape[1:])
-    return dask.array.from_array(
-        array, chunks, name=f"{path}-{array.shape[0]}", meta=np.empty(0, array.dtype)
-    )[:rows]
+    array = open_rows(place)
+    name = f"{getattr(place, 'uri', place)}-{array.shape[0]}"
+    return dask.array.from_array(array, (1, *array.shape[1:]), name=name, meta=np.empty(0, array.dtype))[
+        :rows
+    ]

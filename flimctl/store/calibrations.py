@@ -3,8 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,9 @@ from flimctl.model.calibration import Calibration
 from flimctl.model.decays import Decays
 from flimctl.model.delay import bin_widths_ns
 from flimctl.model.response import GateResponse, MeasuredResponse
+from flimctl.store.address import folder_for
 from flimctl.store.folder import Folder
-from flimctl.store.maps import load_block, write_block
+from flimctl.store.maps import describe_maps, load_block, write_block
 from flimctl.store.syncing import sync
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class Record:
 
     Attributes
     ----------
+    place
+        Its folder, or its run in the catalogue of calibrations.
     uid, time
         Those of its run.
     state
@@ -44,17 +47,21 @@ class Record:
         Numbers for the trend, with ``passed`` and the ``verdict`` in words.
     """
 
-    folder: Path
+    place: Any = field(compare=False)
     uid: str
     time: float
     valid_days: float
-    state: dict[str, Any]
-    findings: dict[str, Any]
+    state: dict[str, Any] = field(compare=False)
+    findings: dict[str, Any] = field(compare=False)
+
+    def entry(self) -> dict[str, Any]:
+        """Return what the catalogue keeps of it, as text, which keeps NaN."""
+        return {"record": json.dumps({key: value for key, value in vars(self).items() if key != "place"})}
 
     @property
     def maps(self) -> xr.Dataset:
         """The gates or responses, dark counts and flat field."""
-        return _maps(self.folder).assign_attrs(source=f"run {self.uid}")
+        return _maps(self).assign_attrs(source=f"run {self.uid}")
 
     def differences(self, state: Mapping[str, Any]) -> list[str]:
         """Return each setting in which `state` differs."""
@@ -69,8 +76,12 @@ class Record:
 
 
 @lru_cache(maxsize=2)
-def _maps(folder: Path) -> xr.Dataset:
-    return load_block(folder, 0)
+def _maps(record: Record) -> xr.Dataset:
+    if isinstance(record.place, Path):
+        return load_block(describe_maps(record.place), 0)
+    from flimctl.store.nodes import listed_maps
+
+    return load_block(listed_maps(record.place), 0)
 
 
 def is_calibration(start: Mapping[str, Any]) -> bool:
@@ -101,18 +112,24 @@ def records(assets: Path) -> Iterator[Record]:
             raise InputError(f"{path} is damaged. Restore it, or read with calibrated=False.") from None
 
 
-def in_force(assets: Path, state: Mapping[str, Any], time: float) -> Record | None:
+def listed_records(runs: Iterable[Any]) -> list[Record]:
+    """Return the calibrations that these runs of the catalogue hold, newest first."""
+    found = [Record(run, **json.loads(run.start["record"])) for run in runs if "stop" in run.metadata]
+    return sorted(found, key=lambda record: -record.time)
+
+
+def in_force(known: Iterable[Record], state: Mapping[str, Any], time: float) -> Record | None:
     """Return the last calibration in this state before `time`, unless it failed or has run out.
 
     An earlier one never stands in: a failure may mean that the instrument has changed.
     """
-    last = next((own for own in records(assets) if own.time < time and not own.differences(state)), None)
+    last = next((own for own in known if own.time < time and not own.differences(state)), None)
     return last if last and last.findings["passed"] and time - last.time <= last.valid_days * DAY_S else None
 
 
-def named(assets: Path, uid: str, state: Mapping[str, Any]) -> Record:
+def named(known: Iterable[Record], uid: str, state: Mapping[str, Any]) -> Record:
     """Return the calibration whose uid begins so, or say why it cannot serve `state`."""
-    found = [own for own in records(assets) if own.uid.startswith(uid)]
+    found = [own for own in known if own.uid.startswith(uid)]
     if len(found) != 1:
         raise InputError(f"{len(found)} calibrations match {uid!r:.80}. List them: flimctl calibrate --list")
     if differences := found[0].differences(state):
@@ -129,7 +146,7 @@ def calibrations(store: str | os.PathLike[str] = "runs") -> pd.DataFrame:
     rows = [
         {"time": pd.Timestamp.fromtimestamp(own.time), "uid": own.uid, "detector": own.state["detector"]}
         | own.findings
-        for own in records(Folder.checked(store, create=False).assets)
+        for own in records(Folder.checked(folder_for(store), create=False).assets)
     ]
     return pd.DataFrame(
         rows[::-1], columns=None if rows else ["time", "uid", "detector", "passed", "verdict"]

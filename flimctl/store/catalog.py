@@ -1,4 +1,4 @@
-"""The store as databroker shows it. Only this module knows how Tiled is embedded."""
+"""A store in a folder. Only this module knows how Tiled is embedded."""
 
 import contextlib
 import logging
@@ -9,38 +9,29 @@ import tempfile
 import threading
 import time
 import uuid
-from collections import ChainMap
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import xarray as xr
-from bluesky_tiled_plugins import CatalogOfBlueskyRuns
-from bluesky_tiled_plugins.clients.bluesky_event_stream import DATAVALUES, BlueskyEventStreamV3
 from bluesky_tiled_plugins.exporters import json_seq_exporter
 from tiled.catalog import from_uri
 from tiled.client import Context, from_context
 from tiled.media_type_registration import default_serialization_registry
 from tiled.server.app import build_app
-from tiled.structures.core import Spec
 
 from flimctl.errors import InputError
 from flimctl.store.arrays import uri_of
+from flimctl.store.calibrations import is_calibration, records
 from flimctl.store.folder import DATABASES, Claim, Folder, follow, tables_uri
+from flimctl.store.nodes import list_maps
+from flimctl.store.records import list_records
+from flimctl.store.runs import Catalogues, make_catalogues
 
 default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
 # The server has a handler of its own, and would announce itself on the terminal.
 logging.getLogger("tiled.server.app").setLevel(logging.WARNING)
 
 
-def open_store(path: str | os.PathLike[str] = "runs") -> Runs:
-    """Return the acquisitions in a store, as a databroker catalogue.
-
-    The store may be in use by another process, and may have been moved, copied or left by a crash.
-    """
-    return Store.open(path, create=False).runs()
-
-
-class Store:
+class Store(Catalogues):
     """An open store. A process has one for each folder, because Tiled shares its connections by path."""
 
     _open: ClassVar[dict[Path, Store]] = {}
@@ -69,20 +60,10 @@ class Store:
             store._users += 1
             return store
 
-    @classmethod
-    def of(cls, run: Any) -> Store:
-        """Return the open store that a run came from."""
-        for store in list(cls._open.values()):
-            if getattr(run, "context", None) is store.acquisitions.context:
-                return store
-        raise InputError(f"{run!r:.80} is not a run of an open store. Give one such as open_store(...)[-1].")
-
     def __init__(self, folder: Folder, writable: bool) -> None:
         self.folder = folder
         self.writable = writable
         self._users = 0
-        self.publishing = threading.RLock()
-        """Held while a result that the user may already have is entered in the catalogue."""
         with contextlib.ExitStack() as resources:
             if writable:
                 with folder.writing():
@@ -94,22 +75,20 @@ class Store:
                     for file in filter(Path.exists, (folder.root / name, folder.root / f"{name}-wal")):
                         shutil.copyfile(file, databases / file.name)
                 root = _serve(folder, databases, resources)
-            clients = {"BlueskyEventStream": _Stream, "CatalogOfBlueskyRuns": Runs}
-            root.structure_clients = _Clients(clients, root.structure_clients)
-            self.acquisitions, self.results = root["acquisitions"], root["results"]
+            super().__init__(root)
             self._identity = _identity(folder)
             self._resources = resources.pop_all()
 
-    def runs(self) -> Runs:
-        """Return a catalogue of the acquisitions that releases this store when it is closed."""
-        runs: Runs = self.acquisitions.new_variation()
-        runs.store = self
-        return runs
-
-    def settled_results(self) -> Any:
-        """Return the catalogue of results, once it lists all that this process has handed out."""
-        with self.publishing:
-            return self.results
+    def list_calibrations(self) -> None:
+        """Enter new calibrations in the catalogue, where readers on other computers find them."""
+        listed = dict(self.calibrations.items())
+        for record in records(self.folder.assets):
+            if (run := listed.get(record.uid)) is None or "stop" not in run.metadata:
+                if run is not None:
+                    with self.folder.writing():
+                        run.delete(recursive=True, external_only=False)
+                blocks = int((record.place / "maps.json").exists())
+                list_maps(self.folder, self.calibrations, record.uid, record.place, blocks, record.entry())
 
     def _recover(self) -> None:
         """Close the runs of writers that died, and delete the results that they left half done."""
@@ -124,11 +103,14 @@ class Store:
                         "exit_status": "abort",
                         "reason": "The acquiring process ended before the run did.",
                     }
+                    list_records(run)
                     run.update_metadata({"stop": stop})
                 elif run is None and (result is None or "stop" not in result.metadata):
                     if result is not None:
                         result.delete(recursive=True, external_only=False)
                     shutil.rmtree(self.folder.results / claim.uid, ignore_errors=True)
+            if run is not None and is_calibration(run.metadata["start"]):
+                self.list_calibrations()
             claim.finish()
 
     def release(self) -> None:
@@ -140,63 +122,8 @@ class Store:
 
     def _close(self) -> None:
         del self._open[self.folder.root]
+        self._forget()
         self._resources.close()
-
-
-class Runs(CatalogOfBlueskyRuns):  # type: ignore[misc]
-    """A databroker catalogue of a store's acquisitions, or of its results."""
-
-    store: Store | None = None
-
-    def __len__(self) -> int:
-        # Tiled remembers a length for a second, in which a run may be added.
-        self._cached_len = None
-        return int(super().__len__())
-
-    @property
-    def results(self) -> Any:
-        """The sibling catalogue, where each run holds the maps of one analysis of one acquisition."""
-        return self.store.settled_results() if self.store else self.parent["results"]
-
-    def close(self) -> None:
-        """Let go of the store's files. Lazy arrays that were read from it still load."""
-        store, self.store = self.store, None
-        if store:
-            store.release()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-
-class _Clients(ChainMap[str, Any]):
-    """Tiled's table of client classes, with ours in front."""
-
-    def set(self, name: str, load: Any) -> None:
-        self[name] = load()
-
-
-class _Stream(BlueskyEventStreamV3):  # type: ignore[misc]
-    """An event stream that also reads while it grows, or after a crash: it stops at its shortest part."""
-
-    def read(self, variables: Any = (DATAVALUES,), dim0: str | None = None) -> xr.Dataset:
-        arrays = {
-            name: part
-            for name, part in self.base.items()
-            if part.structure_family == "array" and (name in variables or DATAVALUES in variables)
-        }
-        columns = set(variables) - set(arrays) - {DATAVALUES}
-        if DATAVALUES in variables:
-            columns |= self._var_keys - set(arrays)
-        table: xr.Dataset = super().read(columns, dim0) if columns else xr.Dataset()
-        rows = min([*(part.shape[0] for part in arrays.values()), *list(table.sizes.values())[:1]], default=0)
-        data = table.isel({dim0 or "time": slice(rows)}, missing_dims="ignore")
-        for name, part in arrays.items():
-            dims = part.dims or (dim0 or "time", *(f"{name}_dim{axis}" for axis in range(1, part.ndim)))
-            data[name] = (dims, part[:rows])
-        return data
 
 
 def _identity(folder: Folder) -> int | None:
@@ -204,8 +131,8 @@ def _identity(folder: Folder) -> int | None:
     return catalog.stat().st_ino if catalog.exists() else None
 
 
-def _serve(folder: Folder, databases: Path, resources: contextlib.ExitStack) -> Any:
-    """Return a client of a Tiled server that runs in this process and has no socket."""
+def tree_of(folder: Folder, databases: Path) -> Any:
+    """Return what a Tiled server needs to serve a store whose catalogue is in `databases`."""
     try:
         for name in DATABASES:
             with contextlib.closing(sqlite3.connect(databases / name)) as db:
@@ -220,10 +147,14 @@ def _serve(folder: Folder, databases: Path, resources: contextlib.ExitStack) -> 
         readable_storage=[uri_of(folder.root)],
     )
     follow(folder.root, databases)
-    context = Context.from_app(build_app(tree), show_progress=False)
+    return tree
+
+
+def _serve(folder: Folder, databases: Path, resources: contextlib.ExitStack) -> Any:
+    """Return a client of a Tiled server that runs in this process and has no socket."""
+    context = Context.from_app(build_app(tree_of(folder, databases)), show_progress=False)
     resources.callback(context.close)
     context.http_client.headers["accept-encoding"] = "identity"
     root = from_context(context)
-    for name in {"acquisitions", "results"} - set(root):
-        root.create_container(name, specs=[Spec("CatalogOfBlueskyRuns", version="3.0")])
+    make_catalogues(root)
     return root

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from filelock import FileLock, Timeout
 
 from flimctl.errors import FlimctlError, InputError
+from flimctl.store.address import Address
 from flimctl.store.arrays import uri_of
 
 FORMAT_VERSION = 1
@@ -33,6 +34,8 @@ class Folder:
     @classmethod
     def checked(cls, path: str | os.PathLike[str], *, create: bool) -> Folder:
         """Return the store at `path`, or refuse it. Only with `create` is anything written."""
+        if Address.of(path):
+            raise InputError("This needs the folder of a store, not a server.")
         root = cls.at(path).root
         if set(str(root)) & set("#?") or unquote(str(root)) != str(root):
             raise InputError(f"A store's path cannot hold '#', '?' or a code like '%20', but it is {root}.")
@@ -83,7 +86,7 @@ class Folder:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Keep out every other writer, in any process: SQLite fails rather than waits for one."""
-        lock = FileLock(self.root / "write.lock", timeout=LOCK_TIMEOUT_S)
+        lock = FileLock(self.root / "write.lock", timeout=LOCK_TIMEOUT_S, thread_local=False)
         try:
             lock.acquire(poll_interval=0.002)
         except Timeout:

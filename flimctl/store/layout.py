@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+ROW_KEY = "flimctl_row"
+"""In an event of a plan that may skip images: the row that it belongs to."""
+
 
 class Layout:
     """The dimensions of a run, which grow as events are added. A row is one image: a sweep or a scan.
 
     A plan states them in its start document as ``flimctl_layout``: their names, slowest first, and labels
     for all but the first, and the data key of each of the ``motors``. In any other plan the rows are
-    positions if it moves motors, else times.
+    positions if it moves motors, else times. ``coords`` holds further labels of the positions. A run that
+    ``continues`` another, given by its uid, takes over the first ``kept`` rows of that one.
 
     Attributes
     ----------
-    events
-        The number of events so far. A scan may have several.
+    events, own_events
+        The number of events so far, with and without those of earlier runs. A scan may have several.
     summed
         Whether all sweeps of the run add up to one image.
     growing
@@ -34,27 +38,38 @@ class Layout:
         self._labels: Mapping[str, list[Any]] = stated.get("labels", {})
         self._motors = stated.get("motors", {motor: motor for motor in start.get("motors", ())})
         self.summed: bool = stated.get("summed", False)
+        self._coords: Mapping[str, list[Any]] = stated.get("coords", {})
+        self.continues: str | None = stated.get("continues")
+        self.resumable = "kept" in stated
+        self.kept: int = stated.get("kept", 0)
         self._times_s: list[float] = []
         self._positions: dict[str, list[float]] = {}
-        self.events = 0
+        self.events = self.own_events = 0
         self.growing = False
+
+    def follow(self, earlier: Layout) -> None:
+        """Take over the rows that this run keeps of the one that it continues."""
+        self._start_time, self.events = earlier._start_time, earlier.events
+        self._times_s = earlier._times_s[: self.kept]
+        self._positions = {name: at[: self.kept] for name, at in earlier._positions.items()}
 
     @property
     def rows(self) -> int:
-        """The number of images so far."""
+        """The number of images so far, with any that were skipped."""
         return len(self._times_s)
 
     def add(
         self, started: float, data: Mapping[str, Any], *, continues: bool = False, finishes: bool = True
     ) -> None:
         """Note an event: when its exposure began, its readings, and how it stands to its row."""
-        self.events, self.growing = self.events + 1, not finishes
+        self.events, self.own_events, self.growing = self.events + 1, self.own_events + 1, not finishes
         if continues:
             return
+        skipped = [math.nan] * (int(data.get(ROW_KEY, self.rows)) - self.rows)
         for name, key in self._motors.items():
             if key in data:
-                self._positions.setdefault(name, []).append(data[key])
-        self._times_s.append(started - self._start_time)
+                self._positions.setdefault(name, []).extend([*skipped, data[key]])
+        self._times_s += [*skipped, started - self._start_time]
 
     def stride(self, dim: str) -> int:
         """Return the number of rows in one step along `dim`."""
@@ -70,7 +85,13 @@ class Layout:
         sizes = self.sizes(rows)
 
         def along(dim: str, values: list[float]) -> Any:
-            return np.array(values[: sizes[dim] * self.stride(dim) : self.stride(dim)])
+            """Return the value of the first image that was taken at each step of `dim`."""
+            stride, known = self.stride(dim), np.array(values[:rows])
+            taken = np.flatnonzero(~np.isnan(self._times_s[:rows]))
+            steps, first = np.unique(taken // stride % sizes[dim], return_index=True)
+            found = np.full(sizes[dim], np.nan) if steps.size < sizes[dim] else known[: sizes[dim]].copy()
+            found[steps] = known[taken[first]]
+            return found
 
         coords: dict[str, Any] = {dim: labels[: sizes[dim]] for dim, labels in self._labels.items()}
         if "z" in sizes:
@@ -80,8 +101,11 @@ class Layout:
         if "position" in sizes:
             coords["position"] = np.arange(sizes["position"])
             coords |= {motor: ("position", along("position", at)) for motor, at in self._positions.items()}
-        if (places := math.prod(sizes.values())) > rows:
-            coords["acquired"] = (self.dims, (np.arange(places) < rows).reshape(tuple(sizes.values())))
+            coords |= {name: ("position", own[: sizes["position"]]) for name, own in self._coords.items()}
+        acquired = np.zeros(math.prod(sizes.values()), bool)
+        acquired[:rows] = ~np.isnan(self._times_s[:rows])
+        if not acquired.all():
+            coords["acquired"] = (self.dims, acquired.reshape(tuple(sizes.values())))
         return xr.Dataset(coords=coords)
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from flimctl.errors import AnalysisError
 from flimctl.model.ragged import trimmed
-from flimctl.store.arrays import lazy_rows, open_rows, write_row
+from flimctl.store.arrays import Rows, lazy_rows, open_rows, write_row
 
 
 def write_block(folder: Path, index: int, maps: xr.Dataset) -> None:
@@ -48,23 +48,22 @@ def describe_maps(folder: Path) -> Any:
     return description
 
 
-def open_maps(folder: Path, sizes: Mapping[str, int]) -> xr.Dataset:
+def open_maps(description: Any, sizes: Mapping[str, int]) -> xr.Dataset:
     """Return a result, lazily, with its blocks folded into `sizes`."""
 
-    def folded(path: Path) -> Any:
-        rows = lazy_rows(path, math.prod(sizes.values()))
+    def folded(place: Rows) -> Any:
+        rows = lazy_rows(place, math.prod(sizes.values()))
         return rows.reshape((*sizes.values(), *rows.shape[1:]))
 
-    return _dataset(folder, folded, tuple(sizes))
+    return _dataset(description, folded, tuple(sizes))
 
 
-def load_block(folder: Path, index: int) -> xr.Dataset:
+def load_block(description: Any, index: int) -> xr.Dataset:
     """Return the maps of one block, in memory."""
-    return _dataset(folder, lambda path: open_rows(path)[index], ())
+    return _dataset(description, lambda place: open_rows(place)[index], ())
 
 
-def _dataset(folder: Path, read: Callable[[Path], Any], outer: tuple[str, ...]) -> xr.Dataset:
-    description = describe_maps(folder)
+def _dataset(description: Any, read: Callable[[Rows], Any], outer: tuple[str, ...]) -> xr.Dataset:
     maps = xr.Dataset(
         {
             name: ((*outer, *variable["dims"]), read(variable["path"]), variable["attrs"])

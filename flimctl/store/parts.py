@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flimctl.io.t3.decoder import T3Decoder
-from flimctl.store.arrays import open_rows
+from flimctl.store.arrays import Rows, open_rows
 
+if TYPE_CHECKING:
+    from flimctl.io.t3.decoder import T3Decoder
+
+RECORDS = "records"
+"""The stream of raw records. A plan collects it only as its run ends."""
 BLOCK_RECORDS = 1 << 20
 """The records in a row of the array. A part starts on a new row, so nothing is ever rewritten."""
 
@@ -48,9 +52,9 @@ def with_part(parts: Sequence[Part], part: Part, height: int) -> tuple[Part, ...
     return (*kept, part)
 
 
-def decode(path: Path, parts: Sequence[Part], decoder: T3Decoder[Any]) -> None:
+def decode(place: Rows, parts: Sequence[Part], decoder: T3Decoder[Any]) -> None:
     """Feed the records of `parts` to `decoder`."""
-    array = open_rows(path)
+    array = open_rows(place)
     for part in parts:
         if part.resumed:
             decoder.restart()

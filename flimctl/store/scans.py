@@ -1,10 +1,9 @@
 """A TCSPC module's stored scans as `Decays` or `Photons`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -18,30 +17,30 @@ from flimctl.model.decays import Decays
 from flimctl.model.noise import Poisson
 from flimctl.model.photons import Photons
 from flimctl.model.response import MeasuredResponse
+from flimctl.store.arrays import Rows
 from flimctl.store.calibrations import with_response
 from flimctl.store.layout import Layout, squeezed
-from flimctl.store.parts import Part, decode, records_path, with_part
+from flimctl.store.parts import Part, decode, with_part
 from flimctl.store.source import Source, folded
 
 MAX_PHOTONS = MAX_BYTES // 16
 
 
 class Image(NamedTuple):
-    """One scan: the detectors that it shows, and its parts so far."""
+    """One scan: the detectors that it shows, and its parts so far with the array of their records."""
 
+    path: Rows
     detectors: tuple[int, ...]
     parts: tuple[Part, ...]
 
 
 # A worker is asked for a growing scan after every frame. It keeps the latest, and decodes only what is new.
-_growing: dict[tuple[Path, int], tuple[T3Histogram, tuple[Part, ...]]] = {}
+_growing: dict[tuple[str, int], tuple[T3Histogram, tuple[Part, ...]]] = {}
 
 
 @dataclass(frozen=True)
 class Scans(Source):
     """Raster scans. The frames of each are summed."""
-
-    images: dict[int, Image] = field(default_factory=dict)
 
     known_by = "t3_scan"
     array = "intensity"
@@ -62,13 +61,10 @@ class Scans(Source):
         chosen, row = event[f"{self.detector}_detector"], layout.rows - 1
         earlier = self.images[row].parts if part.part else ()
         self.images[row] = Image(
+            self.path,
             self._scan.channels if chosen == "all" else (int(chosen),),
             with_part(earlier, part, self._scan.sizes["y"]),
         )
-
-    def only(self, rows: range) -> Self:
-        # Where no row was acquired, the first still tells the shape.
-        return replace(self, images={row: self.images[row] for row in rows or [0]})
 
     def lazy(self, rows: int, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
         import dask.array
@@ -78,8 +74,10 @@ class Scans(Source):
         dtype, shape = np.min_scalar_type(most), fixed._shape
 
         def histogram(row: NDArray[np.int64]) -> NDArray[Any]:
+            if not (image := fixed.images.get(int(row[0]))):
+                return np.zeros((1, *shape), dtype)
             decoder = T3Histogram(fixed._scan_of(int(row[0])))
-            decode(records_path(fixed.path), fixed.images[int(row[0])].parts, decoder)
+            decode(image.path, image.parts, decoder)
             return decoder.counts.astype(dtype, copy=False)
 
         counts = dask.array.map_blocks(
@@ -88,37 +86,42 @@ class Scans(Source):
             chunks=(1, *shape),
             new_axis=range(1, 5),
             meta=np.empty((0,) * 5, dtype),
-            name=f"{self.path}-{fixed.images[rows - 1].parts[-1].first_block}",
+            name=f"{self.uid}-{rows}-{fixed.images[max(fixed.images)].parts[-1].first_block}",
         )
         return fixed._decays(folded(counts, sizes), range(rows), sizes, coords)
 
     def load(self, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
-        images = [self._histogram(row) for row in rows] or [np.zeros((1, *self._shape), np.uint8)]
+        images = [self._histogram(row) for row in rows or [-1]]
         counts = np.concatenate(images) if len(images) > 1 else images[0]
         return self._decays(folded(counts, sizes), rows, sizes, coords)
 
     def _histogram(self, row: int) -> NDArray[Any]:
-        parts, key = self.images[row].parts, (self.path, row)
+        if row not in self.images:
+            return np.zeros((1, *self._shape), np.uint8)
+        parts, key = self.images[row].parts, (self.uid, row)
         decoder, fed = _growing.pop(key, (None, ()))
         _growing.clear()
         if decoder is None or fed != parts[: len(fed)]:
             decoder, fed = T3Histogram(self._scan_of(row)), ()
-        decode(records_path(self.path), parts[len(fed) :], decoder)
+        decode(self.images[row].path, parts[len(fed) :], decoder)
         if parts[-1].last:
             return decoder.counts
         _growing[key] = decoder, parts
         return decoder.counts.copy()
 
     def photons(self, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Photons:
-        if (total := sum(part.photons for row in rows for part in self.images[row].parts)) > MAX_PHOTONS:
+        taken = {number: row for number, row in enumerate(rows) if row in self.images}
+        if (
+            total := sum(part.photons for row in taken.values() for part in self.images[row].parts)
+        ) > MAX_PHOTONS:
             raise InputError(
                 f"Run {self.uid[:8]} holds {total:,} photons, and a list is limited to {MAX_PHOTONS:,}. "
                 "Leave out photons=True."
             )
         lists = []
-        for number, row in enumerate(rows):
+        for number, row in taken.items():
             decoder = T3Photons(self._scan_of(row))
-            decode(records_path(self.path), self.images[row].parts, decoder)
+            decode(self.images[row].path, self.images[row].parts, decoder)
             events = decoder.take().events.reset_coords(drop=True).drop_attrs()
             for dim, index in zip(sizes, np.unravel_index(number, tuple(sizes.values())), strict=True):
                 if sizes[dim] > 1:
@@ -140,8 +143,9 @@ class Scans(Source):
         return (detectors.pop(), *(self._scan.sizes[dim] for dim in ("y", "x", "delay")))
 
     def _decays(self, counts: Any, rows: range, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
-        images = [self.images[row] for row in rows or [0]]
-        detectors = [detector for image in images[: sizes.get("channel", 1)] for detector in image.detectors]
+        channels, some = sizes.get("channel", 1), next(iter(self.images.values()))
+        by_channel = {(row - rows.start) % channels: self.images[row] for row in rows if row in self.images}
+        detectors = [detector for at in range(channels) for detector in by_channel.get(at, some).detectors]
         array = xr.DataArray(
             counts,
             dims=(*sizes, "detector", "y", "x", "delay"),
@@ -153,7 +157,7 @@ class Scans(Source):
             array = array.squeeze("detector")
         else:
             array = array.rename(detector="channel").assign_coords(channel=detectors)
-        by_line = folded(np.array([self._line_pulses(image) * bool(rows) for image in images]), sizes)
+        by_line = folded(np.array([self._line_pulses(self.images.get(row)) for row in rows or [-1]]), sizes)
         shares = self._scan.dwell_fractions
         # Even shares take no memory, however long the run.
         by_pixel = by_line[..., None] * (shares if self._scan.sinusoidal else shares[0])
@@ -171,8 +175,10 @@ class Scans(Source):
         )
         return with_response(data, self.calibration.maps, detectors) if self.calibration else data
 
-    def _line_pulses(self, image: Image) -> NDArray[np.float64]:
+    def _line_pulses(self, image: Image | None) -> NDArray[np.float64]:
         """Return the pulses in each line, over all frames. Only the last frame can be incomplete."""
+        if image is None:
+            return np.zeros(self._scan.sizes["y"])
         lines, height = sum(part.lines for part in image.parts), self._scan.sizes["y"]
         visits = lines // height + (np.arange(height) < lines % height)
         return visits * (sum(part.pulses for part in image.parts) / lines)

@@ -3,8 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import xarray as xr
 from flimctl.errors import InputError
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
+from flimctl.store.arrays import Rows
 from flimctl.store.calibrations import Record
 from flimctl.store.layout import Layout
 
@@ -26,24 +26,30 @@ class Source(ABC):
     detector, settings
         The detector's name, and its configuration without that prefix.
     path
-        The array that has a row for each event.
+        The array of the raw data.
     shape
-        Of one such row.
+        Of the array that each event has.
     calibration
         The one that is applied to the images.
+    images
+        Where each row is. One that was skipped is missing, and reads as zeros.
+    earlier
+        The runs that this one continues, whose images it shows too.
     """
 
     uid: str
     detector: str
     settings: dict[str, Any]
-    path: Path
+    path: Rows
     shape: tuple[int, ...]
     calibration: Record | None = None
+    images: dict[int, Any] = field(default_factory=dict)
+    earlier: tuple[str, ...] = ()
 
     known_by: ClassVar[str]
     """A key of the configuration that only this kind of detector records."""
     array: ClassVar[str]
-    """The data key of `path`, after the detector's name."""
+    """The data key of each event's array, after the detector's name."""
 
     @property
     @abstractmethod
@@ -59,9 +65,21 @@ class Source(ABC):
     def add(self, event: Mapping[str, Any], layout: Layout) -> None:
         """Note the data of the next event, also in `layout`."""
 
-    @abstractmethod
     def only(self, rows: range) -> Self:
         """Return a copy that can load `rows`, and that later events do not change."""
+        # Where no row was acquired, the first still tells the shape.
+        kept = [row for row in rows if row in self.images] or [next(iter(self.images))]
+        return replace(self, images={row: self.images[row] for row in kept})
+
+    def is_whole(self, row: int) -> bool:
+        """Return False for an image whose event reached the disk before a power cut, but not its data."""
+        return True
+
+    def after(self, earlier: Source, rows: int) -> Self:
+        """Return a copy that starts with the first `rows` images of `earlier`, and has its calibration."""
+        images = {row: image for row, image in earlier.images.items() if row < rows}
+        uids = (*earlier.earlier, earlier.uid)
+        return replace(self, images=images, calibration=earlier.calibration, earlier=uids)
 
     @abstractmethod
     def lazy(self, rows: int, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:

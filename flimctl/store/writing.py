@@ -7,7 +7,9 @@ from typing import Any
 from bluesky_tiled_plugins import TiledWriter
 
 from flimctl.errors import InputError
-from flimctl.store.folder import Claim, Folder
+from flimctl.store.calibrations import is_calibration
+from flimctl.store.catalog import Store
+from flimctl.store.folder import Claim
 
 
 class Recorder:
@@ -17,24 +19,26 @@ class Recorder:
     without waiting for the catalogue.
     """
 
-    def __init__(self, folder: Folder, catalog: Any) -> None:
-        self._folder = folder
+    def __init__(self, store: Store) -> None:
+        self._store, self._folder = store, store.folder
         # Larger batches are lost in a crash, and SQLite tables cannot hold arrays of any size.
-        self._writer = TiledWriter(catalog, batch_size=1, max_array_size=0)
+        self._writer = TiledWriter(store.acquisitions, batch_size=1, max_array_size=0)
         # Tiled would load these for the first event, and delay the first maps.
         for module in ("tiled.adapters.sql", "tiled.adapters.zarr", "adbc_driver_sqlite.dbapi"):
             importlib.import_module(module)
         self._waiting: list[tuple[str, Any]] = []
         self._claims: dict[str, Claim] = {}
+        self._has_calibrated = False
         self._descriptors: dict[str, Any] = {}
         self._stream_of_resource: dict[str, str] = {}
         # Between runs too, nobody may point the catalogue at another path.
-        self._presence = folder.claim(str(uuid.uuid4()))
+        self._presence = store.folder.claim(str(uuid.uuid4()))
 
     def __call__(self, name: str, document: Any) -> None:
         can_wait = name in ("descriptor", "stream_resource")
         if name == "start":
             self._claims[document["uid"]] = self._folder.claim(document["uid"])
+            self._has_calibrated |= is_calibration(document)
         elif name == "descriptor":
             self._descriptors[document["uid"]] = document
         elif name == "stream_datum":
@@ -49,8 +53,11 @@ class Recorder:
                 for entry in due:
                     self._writer(*entry)
         if name == "stop":
+            if self._has_calibrated:
+                self._store.list_calibrations()
             self._claims.pop(document["run_start"]).finish()
             if not self._claims:
+                self._has_calibrated = False
                 self._descriptors.clear()
                 self._stream_of_resource.clear()
 

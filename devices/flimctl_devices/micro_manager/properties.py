@@ -19,6 +19,8 @@ class Mirror(Control):
         return self.parent.present()
 
     def check_value(self, value: Any) -> Any:
+        if self.parent.offline:
+            self.parent.open()
         try:
             return self.parent.checked(value)
         except ValueError as error:

@@ -6,6 +6,8 @@ from flimctl.api import LaserBase, Megahertz
 class SimLaser(LaserBase):
     """Switches at once. Setting `interlock_closed` to False darkens it, as opening a door would."""
 
+    simulated = True
+
     class Settings(LaserBase.Settings):
         repetition_mhz: Megahertz = 25.0
 

@@ -16,6 +16,8 @@ class ReplayCamera(CameraBase):
     It takes only the sweep that was recorded, and reports the recorded period and pixel size.
     """
 
+    simulated = True
+
     class Settings(CameraBase.Settings):
         store: str
         run: str | int = -1
@@ -37,7 +39,7 @@ class ReplayCamera(CameraBase):
             data: Any = read(run)
         counts = data.counts
         sweeps = counts.data.reshape(-1, *counts.shape[-3:])
-        self._sweeps = sweeps[: int(counts["acquired"].sum())] if "acquired" in counts.coords else sweeps
+        self._sweeps = sweeps[counts["acquired"].values.ravel()] if "acquired" in counts.coords else sweeps
         exposures_s = np.broadcast_to(data.exposure_s, data.delay_ns.shape)
         self.sweep = self._recorded = Sweep(tuple(data.delay_ns.tolist()), tuple(exposures_s.tolist()))
         self.gate_order = data.response.order

@@ -23,6 +23,8 @@ class ReplayTcspc(PacedTcspc):
         The file's own raster.
     """
 
+    simulated = True
+
     class Settings(PacedTcspc.Settings):
         file: str
         """A PTU or PT3 image."""

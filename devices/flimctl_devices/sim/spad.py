@@ -41,11 +41,15 @@ class SimSpad(CameraBase):
     It sees the specimen around the stage's position, while the laser emits. Every sweep has fresh noise.
     """
 
+    simulated = True
+
     class Settings(CameraBase.Settings):
         stage: StageBase
         shape: Annotated[tuple[Side, Side], Strict(False)] = (500, 1024)
         bits: Literal[8, 9] = 8
         pixel_um: Annotated[float, Field(ge=0.01, le=2)] = 0.33
+        specimen: Literal["cells", "plate"] = "cells"
+        """On a plate, all of a well has one lifetime, which follows the dose of its column."""
         real_time: bool = True
         """Whether a sweep takes its exposure time, or only the time to compute it."""
         seed: NonNegativeInt | None = None
@@ -98,6 +102,8 @@ class SimSpad(CameraBase):
             (np.arange(-margin, size + margin) - (size - 1) / 2) * pixel_um for size in self.shape
         )
         seen = specimen.view(place.y_um + down_um, place.x_um + across_um, stain)
+        if self.settings.specimen == "plate" and specimen.dye_at(*place[:2]) is None:
+            seen.tau_ns.fill(specimen.plate_tau_ns(place.x_um))
         if not margin:
             return seen
         # Each pixel keeps one lifetime: the mean of the light that reaches it.

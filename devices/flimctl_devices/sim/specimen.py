@@ -60,6 +60,17 @@ def view(y_um: Image, x_um: Image, stain: Stain | Dye) -> View:
     return View(seen.brightness, seen.tau_ns.clip(0.5, 5.0))
 
 
+def plate_tau_ns(x_um: float) -> float:
+    """Return the lifetime in the nearest column of a 96-well plate whose A1 lies at x = -49,500 µm.
+
+    Column 1 has no drug, and 2 to 12 have 0.001 µM, 0.003, 0.01, 0.03 and so on to 100. The drug takes the
+    lifetime from 3.0 to 1.8 ns, and half way at 0.3 µM.
+    """
+    step = min(round((x_um + 49_500) / 9_000), 11) - 1
+    dose_um = 0.001 * 10 ** (step // 2) * 3 ** (step % 2) if step >= 0 else 0.0
+    return float(3.0 - 1.2 * dose_um / (dose_um + 0.3))
+
+
 def dye_at(y_um: float, x_um: float) -> float | None:
     """Return the lifetime in the well at this place: 0 for buffer, and None among the cells."""
     return next((tau for at, tau in _WELLS.items() if math.dist(at, (y_um, x_um)) < _WELL_RADIUS_UM), None)

@@ -21,6 +21,8 @@ class Place(NamedTuple):
 class SimStage(FocusStageBase):
     """Starts in the middle of its travel and moves at the speed of its settings. It reports no flaw."""
 
+    simulated = True
+
     class Settings(FocusStageBase.Settings):
         error_um: NonNegativeFloat = 0.0
         """Each move in y or x misses its target by up to this."""

@@ -51,6 +51,8 @@ class SimTcspc(PacedTcspc):
     response, dead time, dark counts and afterpulses.
     """
 
+    simulated = True
+
     class Settings(PacedTcspc.Settings):
         scanner: SimGalvo
         stage: FocusStageBase

@@ -1,0 +1,1 @@
+"""Protocols: a night's work as data, which can be checked, run, and resumed after any failure."""
