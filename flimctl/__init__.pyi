@@ -6,6 +6,7 @@ from .errors import AnalysisError as AnalysisError
 from .errors import FlimctlError as FlimctlError
 from .errors import FlimctlWarning as FlimctlWarning
 from .errors import InputError as InputError
+from .io.export import export as export
 from .io.images import read_labels as read_labels
 from .io.ome_zarr import open_ome_zarr as open_ome_zarr
 from .io.read import read as read
@@ -30,7 +31,6 @@ from .protocol.running import run_protocol as run_protocol
 from .regions.labels import label_by_intensity as label_by_intensity
 from .regions.labels import label_by_phasor as label_by_phasor
 from .regions.table import region_table as region_table
-from .regions.table import write_csv as write_csv
 from .regions.unmixing import unmix as unmix
 from .session import Session as Session
 from .store.calibrations import calibrations as calibrations

@@ -19,7 +19,9 @@ from flimctl.analysis.base import Analysis
 from flimctl.analysis.discovery import analysis_class, configure
 from flimctl.cli.picture import draw
 from flimctl.errors import InputError
+from flimctl.io.atomic import writing
 from flimctl.io.discovery import reader_class
+from flimctl.io.export import export
 from flimctl.io.metadata import Metadata
 from flimctl.io.read import read
 from flimctl.model.decays import Decays
@@ -50,10 +52,11 @@ def run(args: argparse.Namespace) -> None:
             return
         maps = apply(analysis, data)
         _summarise(data, maps)
-        maps.to_netcdf(f"{stem}.nc", engine="h5netcdf")
+        export(maps, f"{stem}.nc")
         print(f"Wrote {stem}.nc", flush=True)
         if figure := draw(data, analysis, maps, name):
-            figure.savefig(f"{stem}.png", dpi=110)
+            with writing(f"{stem}.png") as draft:
+                figure.savefig(draft, dpi=110)
             print(f"Wrote {stem}.png")
 
 
@@ -109,7 +112,7 @@ def unused_stem(folder: Path, name: str) -> Path:
 
 def _write_table(data: Decays, analysis: Analysis, regions: str, stem: Path) -> None:
     from flimctl.regions.labels import label_by_intensity
-    from flimctl.regions.table import region_table, write_csv
+    from flimctl.regions.table import region_table
 
     labels: object = regions
     if regions == "intensity":
@@ -117,7 +120,7 @@ def _write_table(data: Decays, analysis: Analysis, regions: str, stem: Path) -> 
             data.counts.sum([dim for dim in data.counts.dims if dim not in ("y", "x")])
         )
     table = region_table(data, labels, analysis)
-    write_csv(table, f"{stem}.csv")
+    export(table, f"{stem}.csv")
     print(f"Wrote {len(table)} rows to {stem}.csv")
 
 

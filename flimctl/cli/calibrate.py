@@ -5,6 +5,7 @@ from typing import Any
 
 from flimctl.cli.analyze import key_and_value
 from flimctl.errors import FlimctlError, InputError, suggest
+from flimctl.io.atomic import writing
 from flimctl.model.devices import GatedCamera, Stage, TcspcModule
 from flimctl.store.address import folder_for
 from flimctl.store.calibrations import calibrations, records
@@ -23,9 +24,9 @@ def run(args: argparse.Namespace) -> None:
 
     record = next(records(Folder(folder_for(args.store)).assets))
     _show_trend(args.store, _ROWS)
-    args.out.mkdir(parents=True, exist_ok=True)
     picture = args.out / f"calibration-{record.uid[:8]}.png"
-    overview(record, calibrations(args.store)).savefig(picture, dpi=100)
+    with writing(picture) as draft:
+        overview(record, calibrations(args.store)).savefig(draft, dpi=100)
     print(f"Wrote {picture}")
     if not record.findings["passed"]:
         raise FlimctlError(

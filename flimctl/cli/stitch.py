@@ -6,6 +6,7 @@ import math
 from flimctl.analysis.live import results
 from flimctl.cli.analyze import key_and_value, opened, unused_stem
 from flimctl.errors import InputError
+from flimctl.io.atomic import writing
 from flimctl.io.ome_zarr import open_ome_zarr
 from flimctl.mosaic.stitching import stitch
 from flimctl.plots import overview
@@ -30,5 +31,6 @@ def run(args: argparse.Namespace) -> None:
     level = max(math.ceil(math.log2(max(mosaic.sizes["y"], mosaic.sizes["x"]) / _PICTURE_PX)), 0)
     small = open_ome_zarr(f"{stem}.ome.zarr", level)
     first = small.isel(dict.fromkeys(STACK_DIMS, 0), missing_dims="ignore")
-    overview(first, title=name).savefig(f"{stem}.png", dpi=110)
+    with writing(f"{stem}.png") as draft:
+        overview(first, title=name).savefig(draft, dpi=110)
     print(f"Wrote {stem}.png")

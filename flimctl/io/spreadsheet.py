@@ -39,7 +39,7 @@ def _as_text[Cell](cell: Cell) -> Cell | str:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def columns(maps: xr.Dataset) -> dict[str, xr.DataArray]:
+def columns_of(maps: xr.Dataset) -> dict[str, xr.DataArray]:
     """Return the variables, with a column for each component: ``tau_1``, ``tau_2``. Draws are too many."""
     found = {}
     for name, values in maps.data_vars.items():
@@ -59,7 +59,7 @@ def in_words(table: pd.DataFrame) -> pd.DataFrame:
 
 def rows_of(maps: xr.Dataset) -> Iterator[pd.DataFrame]:
     """Yield a table for each image, with a row for each pixel, or for each delay of each pixel."""
-    wide = xr.Dataset(columns(maps))
+    wide = xr.Dataset(columns_of(maps))
     if (count := math.prod(wide.sizes.values())) > MAX_ROWS:
         raise InputError(
             f"The table would have {count:,} rows, and the limit is {MAX_ROWS:,}. "

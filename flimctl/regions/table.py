@@ -1,6 +1,5 @@
 """One row for each region, from the fit of its summed decay."""
 
-import itertools
 import os
 from typing import Any
 
@@ -12,10 +11,10 @@ from flimctl.analysis.apply import analyze, as_decays
 from flimctl.analysis.discovery import AnalysisLike
 from flimctl.errors import InputError
 from flimctl.io.images import read_labels
-from flimctl.model.decays import DIMS, Decays
+from flimctl.io.spreadsheet import columns_of, in_words
+from flimctl.model.decays import Decays
 from flimctl.model.noise import Binomial
 from flimctl.model.regions import Regions
-from flimctl.model.status import Status
 
 _PER_PIXEL_SETTINGS = ("binning", "mask")
 
@@ -55,41 +54,19 @@ def region_table(
         # The sums hold the pile-up of an evenly lit region, and the table gives what was recorded.
         maps["photons"] = regions.sum(decays.counts.sum("delay"), None)
 
-    columns = {"pixels": pixels} | {
+    where = {"pixels": pixels} | {
         str(dim): regions.sum(everywhere * xr.DataArray(np.arange(size), dims=[dim]), None) / pixels
         for dim, size in image.sizes.items()
     }
-    columns |= columns_of(maps)
     rows = xr.Dataset(
         {
             name: column.rename(x="region") if "x" in column.dims else column
-            for name, column in columns.items()
+            for name, column in (where | columns_of(maps)).items()
         }
     )
-    table = rows.to_dataframe([*outer, "region"]).reset_index()
-    if "status" in table:
-        table["status"] = [Status(code).name.lower() for code in table["status"]]
+    table = in_words(rows.to_dataframe([*outer, "region"]).reset_index())
     table.attrs = maps.attrs
     return table
-
-
-def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a table to a new file, so that a spreadsheet takes none of its text for a formula."""
-    text = table.select_dtypes(["object", "string"]).replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    table.assign(**{str(name): text[name] for name in text}).to_csv(
-        path, index=False, mode="x", float_format="%.9g"
-    )
-
-
-def columns_of(maps: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Return a result's variables as a table names them, with one for each component: ``tau_1``."""
-    columns = {}
-    for name, values in maps.data_vars.items():
-        extra = [dim for dim in values.dims if dim not in DIMS]
-        for index in itertools.product(*(range(values.sizes[dim]) for dim in extra)):
-            column = values.isel(dict(zip(extra, index, strict=True)), drop=True)
-            columns["_".join([str(name), *(str(at + 1) for at in index)])] = column
-    return columns
 
 
 def _label_image(labels: Any, data: Decays) -> xr.DataArray:

@@ -44,11 +44,11 @@ def test_lazy_stacks_give_a_row_for_each_image_and_text_stays_text(tmp_path):
     table = flimctl.region_table(replace(data, counts=counts), CELLS, components=2, background=0.05)
     assert table.tau_1.values == pytest.approx(0.5, rel=0.06)
     assert table.tau_2.values == pytest.approx(2.7, rel=0.03)
-    flimctl.write_csv(table, tmp_path / "cells.csv")
+    flimctl.export(table, tmp_path / "cells.csv")
     rows = list(csv.DictReader((tmp_path / "cells.csv").read_text(encoding="utf-8").splitlines()))
     assert [(row["channel"], row["region"]) for row in rows[2:4]] == [("'=1+1", "7"), ("red", "1")]
-    with pytest.raises(FileExistsError):
-        flimctl.write_csv(table, tmp_path / "cells.csv")
+    with pytest.raises(flimctl.InputError, match="exists"):
+        flimctl.export(table, tmp_path / "cells.csv")
 
 
 def test_the_watershed_splits_touching_cells():
