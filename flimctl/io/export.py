@@ -1,19 +1,16 @@
 """`export`: maps, decays and tables into files that other programs read."""
 
-import json
 import os
 from dataclasses import fields
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from flimctl.errors import InputError
 from flimctl.io.atomic import check_unused, writing
-from flimctl.io.layers import plain
+from flimctl.io.netcdf import write_netcdf
 from flimctl.io.spreadsheet import rows_of, write_tables
 from flimctl.model.decays import Decays
 
@@ -52,7 +49,7 @@ def export(
         if suffix == ".csv":
             write_tables(draft, rows_of(data))
         elif suffix == ".nc":
-            _write_netcdf(draft, data)
+            write_netcdf(draft, data)
         elif suffix == ".ome.zarr":
             from flimctl.io.ome_zarr import write_maps
 
@@ -104,17 +101,3 @@ def _in_brief(value: object) -> object:
         return value
     own = {item.name: _in_brief(getattr(value, item.name)) for item in fields(value)}  # type: ignore[arg-type]
     return {"model": type(value).__name__} | own
-
-
-def _write_netcdf(path: Path, data: xr.Dataset) -> None:
-    data = data.copy()
-    for attrs in (data.attrs, *(values.attrs for values in data.variables.values())):
-        attrs.update({key: _attribute(value) for key, value in attrs.items()})
-    data.to_netcdf(path, engine="h5netcdf")
-
-
-def _attribute(value: Any) -> object:
-    """Return text and numbers as they are, and as JSON what netCDF has no type for."""
-    parts = value if isinstance(value, list | tuple) else np.ravel(value) if np.ndim(value) == 1 else [value]
-    numeric = all(isinstance(part, Real) and not isinstance(part, bool) for part in parts)
-    return value if numeric or isinstance(value, str) else json.dumps(plain(value))

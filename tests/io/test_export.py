@@ -209,6 +209,23 @@ def test_an_export_replaces_only_when_told_to_and_only_once_it_is_complete(suffi
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="It limits the size of files")
+def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
+    script = """if True:
+        import resource, numpy, xarray, flimctl
+        maps = xarray.DataArray(numpy.random.default_rng(0).random((200, 200)), dims=("y", "x"))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        for suffix in ("nc", "ome.tif", "ome.zarr", "csv"):
+            try:
+                flimctl.export(maps, f"maps.{suffix}")
+            except flimctl.FlimctlError as error:
+                print(error)
+    """
+    printed = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True)
+    assert printed.count("was not written") == 4
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_killed_writer_leaves_no_file_and_a_living_one_is_not_disturbed(tmp_path):
     path = tmp_path / "table.csv"
     script = "with writing(sys.argv[1]) as draft: draft.write_text('half'); print(flush=True); input()"
