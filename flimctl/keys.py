@@ -1,17 +1,14 @@
 """The keys of what listens on a port. They lie in the user's own folder, never in a store or a log."""
 
-import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from platformdirs import user_config_path
 
 
-def key_file(served: Path, name: str) -> Path:
-    """Return the file of one key of what is served from the folder `served`."""
-    folder = f"{served.name}-{hashlib.sha256(os.fsencode(served)).hexdigest()[:8]}"
-    return user_config_path("flimctl") / "keys" / folder / f"{name}.key"
+def key_folder(name: str) -> Path:
+    """Return the folder of one server's keys."""
+    return user_config_path("flimctl") / "keys" / name
 
 
 def kept_key(path: Path, make: Callable[[], str]) -> str:

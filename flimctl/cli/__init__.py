@@ -123,6 +123,24 @@ def _parser() -> argparse.ArgumentParser:
     resume = commands.add_parser("resume", parents=[store], help="go on with a protocol that was cut short")
     resume.add_argument("uid", nargs="?", default="", metavar="UID", help="as in its log; default: the last")
 
+    port = argparse.ArgumentParser(add_help=False)
+    port.add_argument("--port", type=int, default=60615, help="the queue's; default: 60615")
+    queue = commands.add_parser("queue", help="keep a queue of protocols for an instrument")
+    actions = queue.add_subparsers(dest="action", required=True, metavar="ACTION")
+    actions.add_parser("start", parents=[port, store, profile], help="run the queue until Ctrl-C")
+    submit = actions.add_parser("submit", parents=[port], help="check a protocol and add it")
+    submit.add_argument("protocol", metavar="PROTOCOL", help="a YAML file, or the uid of one cut short")
+    remove = actions.add_parser("remove", parents=[port], help="drop an item that waits")
+    remove.add_argument("uid", metavar="UID")
+    for action, meaning in {
+        "list": "show what has ended, runs and waits",
+        "pause": "pause at once, with the laser off",
+        "resume": "go on after a pause, a stop or a failure",
+        "stop": "end the running item, and start no other",
+        "shutdown": "stop, and end the server; waiting items are kept",
+    }.items():
+        actions.add_parser(action, parents=[port], help=meaning)
+
     serve = commands.add_parser("serve", parents=[store], help="serve a store to other computers")
     serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, this computer alone")
     serve.add_argument("--port", type=int, default=8000, help="default: 8000")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from flimctl.cli.text import printable
 from flimctl.store.opening import open_store
 
 _ROW = "{:>5}  {:8}  {:19}  {:12}  {:>6}  {:8}  {}"
@@ -28,7 +29,4 @@ def _line(start: Mapping[str, Any], stop: Mapping[str, Any]) -> str:
         stop.get("exit_status", "running"),
         start.get("sample", ""),
     )
-    # A line break or an escape code in a name must not act on the terminal.
-    return _ROW.format(
-        *("".join(c if c.isprintable() else " " for c in str(cell)) for cell in cells)
-    ).rstrip()
+    return printable(_ROW.format(*map(str, cells))).rstrip()

@@ -1,13 +1,14 @@
 """``flimctl serve``: a store for other computers to read and write."""
 
 import argparse
+import hashlib
 import secrets
 import socket
 
 import uvicorn
 
 from flimctl.errors import InputError
-from flimctl.keys import kept_key, key_file
+from flimctl.keys import kept_key, key_folder
 from flimctl.store.address import KEY_VARIABLE, Address
 from flimctl.store.folder import Folder
 from flimctl.store.serving import application
@@ -27,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
         ) from None
     with listener:
         folder = Folder.checked(args.store, create=True)
-        files = {name: key_file(folder.root, name) for name in ("read", "write")}
+        keys = key_folder(f"store-{hashlib.sha256(bytes(folder.root)).hexdigest()[:8]}")
+        files = {name: keys / f"{name}.key" for name in ("read", "write")}
         read_key, write_key = (kept_key(path, secrets.token_hex) for path in files.values())
         config = uvicorn.Config(
             application(folder, read_key=read_key, write_key=write_key),

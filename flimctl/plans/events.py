@@ -5,13 +5,21 @@ from typing import Any
 
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import Msg, MsgGenerator
+from bluesky.utils import Msg, MsgGenerator, short_uid
 from ophyd import Signal
+
+
+def awaited(action: Callable[..., MsgGenerator[Any]], *arguments: Any) -> MsgGenerator[None]:
+    """Start an action such as ``bps.trigger``, and wait for it alone.
+
+    Bluesky's default group keeps a status that failed, and would fail the next wait of a plan that went on.
+    """
+    yield from action(*arguments, group=short_uid("action"), wait=True)
 
 
 def record(detector: Any, others: Sequence[Any]) -> MsgGenerator[Any]:
     """Trigger `detector` and emit one event. Return its reading."""
-    yield from bps.trigger(detector, wait=True)
+    yield from awaited(bps.trigger, detector)
     return (yield from emit([detector, *others]))
 
 

@@ -9,6 +9,7 @@ from bluesky.utils import MsgGenerator
 from numpy.typing import NDArray
 
 from flimctl.model.devices import Settable
+from flimctl.plans.events import awaited
 
 PLANES = 7
 # Over a specimen, the sharpest image stands this far above the dullest, and this far above noise.
@@ -23,7 +24,7 @@ def autofocus(
     for z_um in heights_um.tolist():
         yield from bps.checkpoint()
         yield from bps.mv(focus, z_um)
-        yield from bps.trigger(detector.snapshot, wait=True)
+        yield from awaited(bps.trigger, detector.snapshot)
         images.append(detector.snapshot.image)
     yield from bps.checkpoint()
     # A plan that is only being inspected gets no images.

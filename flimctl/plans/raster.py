@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import Channel, PulsedLaser, Raster, Scanner, Settable, TcspcModule
 from flimctl.plans.acquisition import Acquisition, Arguments
-from flimctl.plans.events import once, record
+from flimctl.plans.events import awaited, once, record
 from flimctl.plans.series import Planes, Series, checked_axis
 from flimctl.store.parts import RECORDS
 
@@ -69,7 +69,7 @@ class Scanning(Acquisition):
 
     def take(self, others: Sequence[Any] = ()) -> MsgGenerator[Any]:
         tcspc, raster, photons = self.detector, self.sequence, 0
-        yield from bps.kickoff(tcspc, wait=True)
+        yield from awaited(bps.kickoff, tcspc)
         # A plan that is only being inspected gets no readings.
         while reading := (yield from record(tcspc.progress, [self.laser, *others])):
             photons += reading[f"{tcspc.name}_photons"]["value"]
@@ -79,7 +79,7 @@ class Scanning(Acquisition):
                         "%d frames gave only %d photons. Raise frames= for more.", raster.frames, photons
                     )
                 break
-        yield from bps.complete(tcspc, wait=True)
+        yield from awaited(bps.complete, tcspc)
 
     def run(self, images: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[str]:
         def collect() -> MsgGenerator[None]:

@@ -1,6 +1,7 @@
 """Taking a protocol to its end: through device faults, and from wherever an earlier process stopped."""
 
 import contextlib
+import errno
 import logging
 import shutil
 import threading
@@ -184,6 +185,9 @@ class Execution:
         failures: list[int] = []
         while self._row < itinerary.images:
             try:
+                if failures:
+                    yield from bps.checkpoint()
+                    yield from bps.sleep(settings.retry_wait_s)
                 yield from self._one_run(self._began)
                 return
             except (FailedStatus, DeviceError) as error:
@@ -192,7 +196,7 @@ class Execution:
                     return
                 visit = self._row // itinerary.visit
                 where = itinerary.name_of(itinerary.step(self._row).position)
-                if settings.on_failure == "fatal" or isinstance(error.__cause__, OSError):
+                if settings.on_failure == "fatal" or getattr(error.__cause__, "errno", None) == errno.ENOSPC:
                     raise Stopped(f"At {where}: {_reason(error)}") from error
                 # Only those since the last image that was stored count.
                 failures = [*(own for own in failures if own >= self._kept // itinerary.visit), visit]
@@ -205,8 +209,6 @@ class Execution:
                 else:
                     logger.warning("Skipping %s. %s", where, _reason(error))
                     self._row = (visit + 1) * itinerary.visit
-            yield from bps.checkpoint()
-            yield from bps.sleep(settings.retry_wait_s)
 
     def _one_run(self, began: float) -> MsgGenerator[None]:
         itinerary, first = self.itinerary, self._row

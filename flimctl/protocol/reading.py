@@ -25,6 +25,7 @@ EXPORTS = ("ome.tif", "ome.zarr", "nc", "html")
 
 _SECTIONS = ("profile", "user", "sample", "detector", "calibration", "sequence", "layout", "acquire")
 _OUTPUTS = ("analyses", "regions", "exports")
+_READ = ("mask", "reference", "model")
 _CALIBRATION = ("when", "tolerance_ns", "valid_days")
 
 
@@ -184,7 +185,7 @@ def _analyses(document: Document, folder: Path) -> dict[str, Analysis]:
         with document.blaming(*keys):
             paths = {key: folder / at for key, at in configure(kind, **settings) if isinstance(at, Path)}
             if missing := [
-                path for key, path in paths.items() if key in settings and not path.parent.exists()
+                path for key, path in paths.items() if key in settings and key in _READ and not path.exists()
             ]:
                 raise InputError(f"There is no {missing[0]}.")
             analyses[label] = configure(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from bluesky.utils import MsgGenerator, RunEngineInterrupted, plan
+from bluesky.utils import RunEngineInterrupted
 
 from flimctl.errors import InputError
 from flimctl.protocol.estimate import Estimate, check_room, estimate, known_rates
@@ -36,12 +36,6 @@ def new_record(text: Text, out: PathLike | None = None) -> Record:
     if folder.is_file() or any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files. Choose a new folder, or go on with: flimctl resume")
     return Record(text=text, out=folder)
-
-
-@plan
-def protocol_plan(session: Session, record: Record) -> MsgGenerator[Outcome]:
-    """Execute what is left of a protocol on an open Session."""
-    return (yield from Execution(session, record).plan())
 
 
 def run_protocol(protocol: PathLike, store: StorePlace = "runs", *, out: PathLike | None = None) -> Outcome:

@@ -158,7 +158,7 @@ def _grid(document: Document, keys: Keys, kinds: tuple[Any, ...]) -> Any:
     if document.get(*keys) is None:
         return None
     grid = document.model(keys, kinds, without=("start_at",))
-    lengths_um = [value for _, value in grid if isinstance(value, float)]
+    lengths_um = [value for value in vars(grid).values() if isinstance(value, float)]
     if not all(map(math.isfinite, lengths_um)) or min(grid.fov_height or 1, grid.fov_width or 1) < 0:
         raise document.error(keys, "Give finite lengths in µm, and a field of view that is positive.")
     if isinstance(grid, useq.RandomPoints):

@@ -10,11 +10,12 @@ import xarray as xr
 
 from flimctl.analysis.discovery import configure
 from flimctl.analysis.pixelwise import PixelAnalysis
+from flimctl.io.spreadsheet import columns_of
 from flimctl.model.decays import Decays
 from flimctl.protocol.itinerary import Itinerary
 from flimctl.protocol.wells import well_of
 from flimctl.regions.labels import label_by_intensity
-from flimctl.regions.table import columns_of, region_table
+from flimctl.regions.table import region_table
 
 _OUTER = ("time", "position", "z", "channel")
 
@@ -67,7 +68,8 @@ def well_table(itinerary: Itinerary, images: Iterable[dict[str, Any]]) -> pd.Dat
     others = [range(itinerary.shape.time) if key == "time_point" else sums[key].unique() for key in keys[1:]]
     everything = pd.DataFrame(list(itertools.product(planned, *others)), columns=keys)
     table = everything.merge(table.reset_index(), how="left")
-    table["images"] = table["images"].fillna(0).astype(int)
+    for name in {"images", "pixels"} & set(table):
+        table[name] = table[name].fillna(0).astype(int)
     if "name" in sums:
         table.insert(1, "name", [itinerary.sites[position].name for position in table["position"]])
     return _with_conditions(itinerary, table)
@@ -81,7 +83,7 @@ def _sums(image: xr.Dataset) -> dict[str, float]:
         weights = weights.where(image["status"] == 0, 0) if "status" in image else weights
         sums |= {"pixels": float((weights > 0).sum()), "photons": float(weights.sum(dtype=float))}
     for name, values in columns_of(image.drop_vars(["photons", "status"], errors="ignore")).items():
-        if values.dtype.kind in "fiu" and "_sd_" not in f"{name}_":
+        if values.dtype.kind in "fiu" and "_sd_" not in f"{name}_" and not name.startswith("window_"):
             known = np.isfinite(values.values)
             is_weighted = weights is not None and weights.sizes == values.sizes
             own = (

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import zarr
@@ -85,11 +85,16 @@ def data_key(source: str, dims: Sequence[str], shape: Sequence[int], dtype: np.d
     }
 
 
+def is_own(place: Rows) -> TypeGuard[Path]:
+    """Return whether `write_row` wrote an array. Tiled gives its own no suffix, and omits chunks of zeros."""
+    return isinstance(place, Path) and place.suffix == ".zarr"
+
+
 def open_rows(place: Rows) -> Any:
     """Open an array for reading. A chunk that is missing is an error, never zeros."""
     if not isinstance(place, Path):
         return place
-    return zarr.open_array(place, mode="r").with_config({"read_missing_chunks": False})
+    return zarr.open_array(place, mode="r").with_config({"read_missing_chunks": not is_own(place)})
 
 
 def lazy_rows(place: Rows, rows: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from flimctl.errors import InputError
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
-from flimctl.store.arrays import Rows
+from flimctl.store.arrays import Rows, is_own
 from flimctl.store.calibrations import Record, in_force, is_calibration, listed_records, named, records
 from flimctl.store.layout import Layout
 from flimctl.store.nodes import ORIGIN_KEY, is_embedded, parts_of, rows_of
@@ -45,9 +45,7 @@ def source_in(uid: str, descriptor: Mapping[str, Any], find: Callable[[str], Row
                     settings = {key.removeprefix(f"{name}_"): value for key, value in recorded.items()}
                     place = find(array)
                     if kind is Scans:
-                        # A detector names its arrays ID.zarr. Those that a server was sent have no suffix.
-                        is_beside = isinstance(place, Path) and place.suffix == ".zarr"
-                        place = records_path(Path(place)) if is_beside else find(f"{name}_t3")
+                        place = records_path(place) if is_own(place) else find(f"{name}_t3")
                     return kind(uid, name, settings, place, tuple(descriptor["data_keys"][array]["shape"]))
     return None
 

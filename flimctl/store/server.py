@@ -26,10 +26,11 @@ class Server(Catalogues):
         except httpx.HTTPError as error:
             raise Unreachable(f"{address.url} does not answer: {error}. Check that it is running.") from None
         try:
-            self._context, path = Context.from_any_uri(
-                address.url, api_key=address.api_key, show_progress=False
+            # Lazy arrays outlive the store, so no moment would be right for closing an idle connection.
+            context, path = Context.from_any_uri(
+                address.url, api_key=address.api_key, headers={"connection": "close"}, show_progress=False
             )
-            root = from_context(self._context, node_path_parts=path)
+            root = from_context(context, node_path_parts=path)
             if create:
                 make_catalogues(root)
                 # A key that only reads is refused now, and not after the first run.
@@ -48,5 +49,5 @@ class Server(Catalogues):
         super().__init__(root)
 
     def release(self) -> None:
-        """Lazy arrays go on using the connection, which ends when the last of them does."""
+        """Lazy arrays that were read from it still load."""
         self._forget()

@@ -80,6 +80,20 @@ def test_the_watchdog_darkens_a_laser_whose_process_is_killed(tmp_path, superk):
     wait_until(lambda: not superk.lit())
 
 
+def test_a_second_process_darkens_the_laser_of_a_session_that_is_killed(tmp_path, superk):
+    body = """
+        import sys, flimctl
+        with flimctl.Session("mine.toml") as s:
+            s.devices["laser"].emission.put(True)
+            sys.stdin.readline()
+    """
+    with script(tmp_path, body) as process:
+        wait_until(superk.lit)
+        process.kill()
+        assert "The light has been switched off" in process.stderr.read()
+    assert not superk.lit()
+
+
 def test_one_owner_and_after_its_crash_even_a_wrong_profile_darkens(tmp_path, superk):
     with lit_by_hand(tmp_path, superk):
         with pytest.raises(flimctl.DeviceError, match="is in use by another Session"):

@@ -1,0 +1,1 @@
+"""A queue for one instrument, on bluesky-queueserver."""
