@@ -20,7 +20,7 @@ from flimctl.store.nodes import ORIGIN_KEY, rows_of
 from flimctl.store.parts import RECORDS
 from flimctl.store.records import files_of, records_beside
 from flimctl.store.runs import NAMES
-from flimctl.store.server import Server, Unreachable
+from flimctl.store.server import Server, Unreachable, check_answers
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +105,7 @@ class Forwarder:
                     self._changed.notify_all()
 
     def _send_all(self) -> None:
+        check_answers(self._address)
         server = self._server = self._server or Server(self._address, create=True)
         with FileLock(self._outbox.folder.root / "sending.lock"):
             sent = {path.name for path in self._sent.iterdir()}

@@ -1,5 +1,7 @@
 """A store that is reached over the network."""
 
+import functools
+
 import httpx2 as httpx
 from tiled.client import Context, from_context
 
@@ -14,17 +16,25 @@ class Unreachable(FlimctlError):
     """A store's server does not answer."""
 
 
+def check_answers(address: Address) -> None:
+    """Raise `Unreachable` at once for a server that is down. Tiled's client tries for most of a minute."""
+    try:
+        httpx.get(f"{address.url}/healthz", timeout=_ANSWER_S, verify=_certificates())
+    except httpx.HTTPError as error:
+        raise Unreachable(f"{address.url} does not answer: {error}. Check that it is running.") from None
+
+
+# Loading them takes longer than a request.
+_certificates = functools.cache(httpx.create_ssl_context)
+
+
 class Server(Catalogues):
     """A connection to a Tiled server. With `create`, the key must allow writing."""
 
     def __init__(self, address: Address, *, create: bool) -> None:
         if not address.api_key:
             raise InputError(f"{address.url} needs a key. Put it in the environment variable {KEY_VARIABLE}.")
-        try:
-            # Tiled's client would try for most of a minute.
-            httpx.get(address.url, timeout=_ANSWER_S)
-        except httpx.HTTPError as error:
-            raise Unreachable(f"{address.url} does not answer: {error}. Check that it is running.") from None
+        check_answers(address)
         try:
             # Lazy arrays outlive the store, so no moment would be right for closing an idle connection.
             context, path = Context.from_any_uri(
