@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from flimctl import vector
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.example import example_decays
-from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
+from flimctl.analysis.pixelwise import PixelAnalysis, as_maps, sampled
 from flimctl.errors import FlimctlError, InputError, suggest, validated
 from flimctl.fitting.dye import response_from_dye
 from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
@@ -165,6 +165,7 @@ __all__ = [
     "read_photons",
     "refine_response",
     "response_from_dye",
+    "sampled",
     "status_attrs",
     "suggest",
     "validated",

@@ -32,9 +32,16 @@ class Analysis(BaseModel):
     def prepare(self, images: Iterable[Decays]) -> Self:
         """Look over all images of one channel first, and return the analysis to apply to each of them.
 
-        A live run gives one image at a time.
+        Images of lazy data are still lazy here. A live run gives one image at a time.
         """
         return self
+
+    def halo(self) -> int | None:
+        """Return how many pixels away the counts that decide a pixel's result can lie, or None for any.
+
+        With a number, a large lazy image comes in blocks, which overlap by that much.
+        """
+        return None
 
     @abstractmethod
     def analyze(self, data: Decays) -> xr.Dataset:

@@ -19,6 +19,7 @@ from flimctl.fitting.setup import Setup, Variables
 from flimctl.io.images import read_labels
 from flimctl.io.read import read
 from flimctl.model.calibration import Calibration
+from flimctl.model.cutting import thinned
 from flimctl.model.decays import Decays
 from flimctl.model.maps import check_fits, flatten_map
 from flimctl.model.noise import Poisson
@@ -26,6 +27,7 @@ from flimctl.model.pooling import pool_sum
 from flimctl.model.status import Status, status_attrs
 
 _BINNINGS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256)
+_JUDGED_PIXELS = 1 << 22
 
 
 class PixelAnalysis(Analysis):
@@ -62,7 +64,13 @@ class PixelAnalysis(Analysis):
 
     def analyze(self, data: Decays) -> xr.Dataset:
         """Return the maps of one image."""
-        setup = self.setup(data)
+        maps = self.maps_of(self.setup(data))
+        if advice := self.advice(data, maps):
+            maps.attrs["warning"] = advice
+        return maps
+
+    def maps_of(self, setup: Setup) -> xr.Dataset:
+        """Return the maps of an image or of a block. With a `halo`, override this in place of `analyze`."""
         variables = self.measure(setup)
         variables |= _intensity(setup.data, variables["photons"])
         if "tau_sd" in variables and self.reference is None:
@@ -74,9 +82,11 @@ class PixelAnalysis(Analysis):
         if setup.data.pixel_um:
             maps.attrs["pixel_um"] = float(setup.data.pixel_um)
         maps.attrs["response"] = self.response_note(setup)
-        if advice := self._advice(variables["status"], variables["photons"]):
-            maps.attrs["warning"] = advice
         return maps
+
+    def advice(self, data: Decays, maps: xr.Dataset) -> str | None:
+        """Return what the user should know about the maps of a whole image, which may be lazy."""
+        return self._advice(*(sampled(maps.variables[name]) for name in ("status", "photons")))
 
     def response_note(self, setup: Setup) -> str:
         """Return where the response came from, in words."""
@@ -165,6 +175,12 @@ class PixelAnalysis(Analysis):
             ):
                 return f"{found} Use binning={factor * self.binning}."
         return f"{found} No binning helps: record more photons."
+
+
+def sampled(values: xr.Variable[Any, Any]) -> xr.Variable[Any, Any]:
+    """Return a map in memory; of a huge one, enough pixels to judge it by."""
+    # The maps may lie in a folder that only this computer sees.
+    return values.isel(thinned(values.sizes, _JUDGED_PIXELS)).compute(scheduler="synchronous")
 
 
 def with_calibration_error(data: Decays, tau_sd_ns: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -25,10 +25,12 @@ def refine_response(setup: Setup, species: Species, *, least_squares: bool = Fal
     from scipy.special import kl_div
 
     # As many pixels as it took to show the decay's shape.
-    stride = max(1, math.isqrt(setup.pixels // max(int(setup.pool.pixels.sum()), 1)))
-    summed = setup.data.isel(dict.fromkeys(setup.data.pixel_sizes, slice(None, None, stride))).sum()
+    sample = setup.sample
+    pixels = math.prod(sample.pixel_sizes.values())
+    stride = max(1, math.isqrt(pixels // max(int(setup.pool.pixels.sum()), 1)))
+    summed = sample.isel(dict.fromkeys(sample.pixel_sizes, slice(None, None, stride))).sum()
     used_ns = setup.data.delay_ns[setup.used]
-    single = replace(setup, data=summed, window_ns=(used_ns[0], used_ns[-1]), too_dim=None)
+    single = replace(setup, data=summed, window_ns=(used_ns[0], used_ns[-1]), too_dim=None, known_pool=None)
     counts = photons_by_delay(single)
     start = species.guess(replace(single, settled=setup.response))
 
@@ -50,4 +52,5 @@ def refine_response(setup: Setup, species: Species, *, least_squares: bool = Fal
     if misfit(setup.response) == _FAILED:
         return setup
     step_ns = 0.01 * float(np.ptp(setup.response_span_ns))
-    return replace(setup, settled=adjusted(setup.response, setup.unknown, misfit, step_ns))
+    response = adjusted(setup.response, setup.unknown, misfit, step_ns)
+    return replace(setup, settled=response, known_pool=setup.pool)

@@ -1,9 +1,10 @@
 """What every analysis of an image first needs: its detector, its usable delays and a complete response."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,13 +15,15 @@ from flimctl.fitting.estimation import estimate_response, model_for, typical_res
 from flimctl.fitting.pooled import Pool, bad_pixels, delay_first, live_bins, pool_pixels
 from flimctl.fitting.screening import Image
 from flimctl.model.calibration import Calibration
+from flimctl.model.cutting import Region, thinned
 from flimctl.model.decays import Decays
-from flimctl.model.maps import Map
+from flimctl.model.maps import Map, flatten_map
 from flimctl.model.response import GateResponse, Response
 from flimctl.model.status import Status
 from flimctl.physics.convolution import gate_reach
 from flimctl.physics.detection import Detector, describe_detector
 from flimctl.physics.forward import ForwardModel
+from flimctl.physics.profiles import known
 from flimctl.vector.loading import Cube, describe_cube
 
 type Window = tuple[float, float]
@@ -29,11 +32,22 @@ type Variables = dict[str, xr.Variable[Any, Any]]
 # The response counts as over where it has fallen to exp(−_FAINT) of its peak.
 _FAINT = 7.0
 _STRIP_PIXELS = 1 << 15
+# An image with more counts than twice this is known from a sample of about this many.
+_SAMPLE_VALUES = 1 << 26
+
+
+class Whole(NamedTuple):
+    """What a part must know of the response across its image, to be treated as the image would be."""
+
+    typical: Response
+    spread_ns: float
 
 
 @dataclass(frozen=True)
 class Setup:
-    """One image in memory, and what to analyse of it. Everything else is worked out when first used.
+    """One image, and what to analyse of it. Everything else is worked out when first used.
+
+    Only `image` needs all counts in memory.
 
     Attributes
     ----------
@@ -51,6 +65,8 @@ class Setup:
         Leave out the delays that the response reaches, so that its shape does not matter.
     settled
         The complete response, if something better than this class's own estimate is known.
+    known_pool, whole
+        What has been worked out already, for this image or for the one that it is a part of.
     """
 
     data: Decays
@@ -60,6 +76,21 @@ class Setup:
     too_dim: NDArray[np.bool_] | None = None
     tail_only: bool = False
     settled: Response | None = None
+    known_pool: Pool | None = None
+    whole: Whole | None = None
+
+    @property
+    def counts(self) -> xr.DataArray:
+        """The image's counts."""
+        return self.data.counts
+
+    def with_counts(self, values: Any) -> Setup:
+        """Return this setup with another array of the same shape."""
+        return replace(self, data=self.data.with_counts(values))
+
+    def load(self) -> Setup:
+        """Return this setup with its counts in memory."""
+        return self if self.counts.chunks is None else replace(self, data=self.data.load())
 
     @property
     def pixels(self) -> int:
@@ -101,9 +132,19 @@ class Setup:
         return describe_detector(self.data)
 
     @cached_property
+    def sample(self) -> Decays:
+        """The pixels that estimates for the whole image rest on, in memory: all, unless it is huge."""
+        if self.counts.size <= 2 * _SAMPLE_VALUES:
+            return self.data.load()
+        return self.data.isel(thinned(self.counts.sizes, _SAMPLE_VALUES / self.data.delay_ns.size)).load()
+
+    @cached_property
     def pool(self) -> Pool:
         """The sums of enough pixels to show the decay's shape."""
-        return pool_pixels(self.data, self.detector)
+        if self.known_pool:
+            return self.known_pool
+        sample = self.sample
+        return pool_pixels(sample, self.detector if sample is self.data else describe_detector(sample))
 
     @cached_property
     def live(self) -> NDArray[np.bool_]:
@@ -157,13 +198,36 @@ class Setup:
     @cached_property
     def model(self) -> ForwardModel:
         """The model as each pixel sees it."""
-        return model_for(self.data, self.response)
+        response, sizes = self.response, self.data.pixel_sizes
+        if isinstance(response, GateResponse):
+            return self.typical.with_gates(
+                *(flatten_map(known(name, getattr(response, name)), sizes) for name in ("width_ns", "t0_ns"))
+            )
+        return self.typical if self._typical_response is response else model_for(self.data, response)
+
+    @cached_property
+    def _typical_response(self) -> Response:
+        return self.whole.typical if self.whole else typical_response(self.response)
 
     @cached_property
     def typical(self) -> ForwardModel:
         """The model as a typical pixel sees it."""
-        common = typical_response(self.response)
-        return self.model if common is self.response else model_for(self.data, common)
+        return model_for(self.data, self._typical_response)
+
+    @cached_property
+    def response_spread_ns(self) -> float:
+        """How far the response of nearly every pixel reaches beyond the typical one's."""
+        if self.whole:
+            return self.whole.spread_ns
+        model = self.model
+        if isinstance(self.response, GateResponse):
+            samples = (values[:: values.size // 251 | 1] for values in (model.t0_ns, model.width_ns))
+            finite = (values[np.isfinite(values)] for values in samples)
+            return 2 * math.hypot(*(values.std() for values in finite if values.size))
+        own, common = model.profile, self.typical.profile
+        assert own
+        assert common
+        return max(common.begin_ns - own.begin_ns, own.end_ns - common.end_ns, 0.0)
 
     @cached_property
     def response_span_ns(self) -> Window:
@@ -183,7 +247,27 @@ class Setup:
 
     def binned(self, n: int) -> Setup:
         """Return this setup with n × n pixels pooled."""
-        return replace(self, data=self.data.bin(n), too_dim=None) if n > 1 else self
+        if n == 1:
+            return self
+        return replace(self, data=self.data.bin(n), too_dim=None, known_pool=None, whole=None)
+
+    def isel(self, region: Region) -> Setup:
+        """Return a part of the image, which keeps everything that was estimated for the whole."""
+        sizes, too_dim = self.data.pixel_sizes, self.too_dim
+        if too_dim is not None:
+            too_dim = xr.Variable(tuple(sizes), too_dim.reshape(tuple(sizes.values())))[region].values.ravel()
+        return replace(
+            self,
+            data=self.data.isel(region),
+            too_dim=too_dim,
+            settled=self._complete.isel(region).response,
+            known_pool=self.pool,
+            whole=Whole(self._typical_response, self.response_spread_ns),
+        )
+
+    @cached_property
+    def _complete(self) -> Decays:
+        return replace(self.data, response=self.response)
 
     def strips(self) -> Iterator[tuple[slice, Setup]]:
         """Yield parts of the image with their place in a flattened map, for work that needs many maps."""
@@ -191,20 +275,10 @@ class Setup:
             yield slice(None), self
             return
         dim, size = next(iter(self.data.pixel_sizes.items()))
-        row, used_ns = self.pixels // size, self.data.delay_ns[self.used]
-        complete, rows = replace(self.data, response=self.response), max(_STRIP_PIXELS // row, 1)
+        row = self.pixels // size
+        rows = max(_STRIP_PIXELS // row, 1)
         for first in range(0, size, rows):
-            part, pixels = {dim: slice(first, first + rows)}, slice(first * row, (first + rows) * row)
-            yield (
-                pixels,
-                replace(
-                    self,
-                    data=self.data.isel(part),
-                    window_ns=(used_ns.min(), used_ns.max()),
-                    too_dim=None if self.too_dim is None else self.too_dim[pixels],
-                    settled=complete.isel(part).response,
-                ),
-            )
+            yield slice(first * row, (first + rows) * row), self.isel({dim: slice(first, first + rows)})
 
     def record(self) -> Variables:
         """Return the window, and what was estimated for the whole image, as variables of a result."""

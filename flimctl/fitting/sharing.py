@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from flimctl.fitting.fit import fit_pixels
 from flimctl.fitting.setup import Setup
 from flimctl.fitting.species import Species
+from flimctl.model.cutting import cut, memory_limit_bytes
+from flimctl.parallel import each, progress
 
 # Each pool adds a bias of about 1 / its photons, which no number of pools averages away.
 _PHOTONS_PER_POOL = 100_000
@@ -29,8 +33,11 @@ class SharedLifetimes:
 
 
 def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
-    """Maximise the likelihood of all images together, by Newton steps on the lifetimes."""
-    pools = [_pooled(setup) for setup in images]
+    """Maximise the likelihood of all images together, by Newton steps on the lifetimes.
+
+    Lazy images that cannot be pooled are read again for each step, so that they need not fit in memory.
+    """
+    pools = [pool for setup in images for pool in _pooled(setup)]
     brightest = max(pools, key=lambda pool: pool.pool.total.sum())
     low, high = species.log_tau_limits(brightest.data.period_ns)[: species.count].T.astype(np.float64)
     start = species.guess(brightest)
@@ -66,7 +73,7 @@ def fit_shared(images: Iterable[Setup], species: Species) -> SharedLifetimes:
     return unknown
 
 
-def _pooled(setup: Setup) -> Setup:
+def _pooled(setup: Setup) -> list[Setup]:
     """Return the image in a few bright pools, unless its pixels have responses or pile-up of their own."""
     detector = setup.detector
     if (
@@ -75,28 +82,33 @@ def _pooled(setup: Setup) -> Setup:
         or detector.piles_up
         or detector.has_dead_time
     ):
-        return setup
+        if setup.counts.chunks is None:
+            return [setup]
+        dims = ("y", "x") if setup.counts.nbytes > memory_limit_bytes() else ()
+        return [setup.isel(region) for region in cut(setup.counts, dims)]
     photons = setup.pool.total.sum() / max(int(setup.pool.pixels.sum()), 1)
     members = max(_PHOTONS_PER_POOL / max(photons, 1e-3), setup.pixels / _MAX_POOLS)
     binning = math.ceil(min(members, setup.pixels**2) ** (1 / max(len(setup.data.pixel_sizes), 1)))
-    return setup.binned(binning)
+    return [setup.binned(binning).load()]
 
 
 def _profile(
     pools: Sequence[Setup], fixed: Species
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], int]:
     """Return the summed slope and curvature along each ln τ, the summed amplitudes, and the fits made."""
+    parts = each((partial(_summed_profile, fixed), pool) for pool in pools)
+    slope, lower, amplitude, fitted = map(sum, zip(*progress(parts, len(pools), "image"), strict=True))
     size, count = fixed.count + fixed.scatter, fixed.count
-    slope, curvature, amplitude = np.zeros(size), np.zeros((size, size)), np.zeros(size)
-    fitted = 0
-    for pool in pools:
-        maps = fit_pixels(pool, fixed, profiles=True).maps
-        fitted += int(np.isfinite(maps["slope"][0]).sum())
-        slope += np.nansum(maps["slope"], axis=1, dtype=np.float64)
-        curvature[np.tril_indices(size)] += np.nansum(maps["curvature"], axis=1, dtype=np.float64)
-        amplitude += np.nansum(maps["amplitude"], axis=1, dtype=np.float64)
+    curvature = np.zeros((size, size))
+    curvature[np.tril_indices(size)] = lower
     curvature += np.tril(curvature, -1).T
     return slope[:count], curvature[:count, :count], amplitude[:count], fitted
+
+
+def _summed_profile(fixed: Species, pool: Setup) -> tuple[Any, ...]:
+    maps = fit_pixels(pool, fixed, profiles=True).maps
+    sums = (np.nansum(maps[name], axis=1, dtype=np.float64) for name in ("slope", "curvature", "amplitude"))
+    return *sums, int(np.isfinite(maps["slope"][0]).sum())
 
 
 def _resolved(log_tau: NDArray[np.float64], covariance: NDArray[np.float64]) -> bool:

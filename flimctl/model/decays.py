@@ -17,6 +17,7 @@ from flimctl.model.noise import Analog, Binomial, Noise, Poisson
 from flimctl.model.pooling import pool_sum
 from flimctl.model.regions import Regions
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse, Response
+from flimctl.parallel import on_worker
 
 DIMS = ("time", "position", "z", "channel", "y", "x", "delay")
 
@@ -141,7 +142,13 @@ class Decays:
 
     def load(self) -> Self:
         """Return these decays with their counts in memory."""
-        return self if self.counts.chunks is None else replace(self, counts=self.counts.compute())
+        if self.counts.chunks is None:
+            return self
+        return replace(self, counts=self.counts.compute(scheduler="synchronous" if on_worker() else None))
+
+    def with_counts(self, values: Any) -> Self:
+        """Return these decays with another array of the same shape."""
+        return replace(self, counts=self.counts.copy(deep=False, data=values))
 
     def bin(self, n: int) -> Self:
         """Pool n × n pixels. Pools at the far edges may be smaller, so that no photon is dropped."""

@@ -22,12 +22,7 @@ def pool_sum(
         where = None if usable is None else usable.variable.set_dims(dict(array.sizes)).values
         data = _pool(array.values, steps, dtype, where)
     else:
-        data = (array if usable is None else array.where(usable, 0)).data
-        data = data.rechunk({array.get_axis_num(dim): -1 for dim in factors})
-        chunks = [
-            [-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)
-        ]
-        data = data.map_blocks(_pool, steps, dtype, None, chunks=tuple(map(tuple, chunks)), dtype=dtype)
+        data = _pool_lazily((array if usable is None else array.where(usable, 0)).data, steps, dtype)
     coords = {name: coord for name, coord in array.coords.items() if not set(coord.dims) & set(factors)}
     for dim, factor in factors.items():
         if dim in array.coords and array[dim].dtype.kind in "uif":
@@ -43,6 +38,19 @@ def _sum_dtype(array: xr.DataArray, terms: int) -> np.dtype[Any]:
         highest = int(array.values.max(initial=0)) if may_stay else np.iinfo(dtype).max
         return np.promote_types(dtype, np.min_scalar_type(min(highest * terms, 2**64 - 1)))
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
+
+
+def _pool_lazily(data: Any, steps: list[int], dtype: np.dtype[Any]) -> Any:
+    """Pool a Dask array without ever holding much more than one of its chunks."""
+    whole = tuple(axis for axis, step in enumerate(steps) if 1 < data.shape[axis] <= step)
+    if whole:
+        data = data.sum(whole, dtype=dtype, keepdims=True)
+    steps = [min(step, size) for step, size in zip(steps, data.shape, strict=True)]
+    data = data.rechunk(
+        {axis: -(-data.chunksize[axis] // step) * step for axis, step in enumerate(steps) if step > 1}
+    )
+    chunks = [[-(-size // step) for size in sizes] for sizes, step in zip(data.chunks, steps, strict=True)]
+    return data.map_blocks(_pool, steps, dtype, None, chunks=tuple(map(tuple, chunks)), dtype=dtype)
 
 
 def _pool(

@@ -11,6 +11,8 @@ from typing import Any, cast
 import numba
 from numba.core.registry import cpu_target
 
+from flimctl.parallel import on_worker
+
 # Kernels allocate nothing, so they need no reference counting.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -43,14 +45,17 @@ def _sources_digest(own_folder: Path) -> str:
 
 
 def in_threads(work: Callable[[int, int], object], count: int, chunk: int) -> None:
-    """Call ``work(start, stop)`` for chunks of ``range(count)``, on ``NUMBA_NUM_THREADS`` threads."""
+    """Call ``work(start, stop)`` for chunks of ``range(count)``, on ``NUMBA_NUM_THREADS`` threads.
+
+    A task of a Dask cluster keeps to its own thread.
+    """
     starts = iter(range(0, count, chunk))
 
     def drain() -> None:
         for start in starts:
             work(start, min(start + chunk, count))
 
-    threads = min(numba.config.NUMBA_NUM_THREADS, -(-count // chunk))
+    threads = 1 if on_worker() else min(numba.config.NUMBA_NUM_THREADS, -(-count // chunk))
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
     try:
         drain()

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 import xarray as xr
+from filelock import FileLock
 from pydantic import Field, PrivateAttr, model_validator
 
 from flimctl.api import (
@@ -20,11 +21,12 @@ from flimctl.api import (
     as_maps,
     example_decays,
     response_from_dye,
+    sampled,
 )
 from flimctl_ann.axis import Axis
 from flimctl_ann.encoding import screen
 from flimctl_ann.inference import predict
-from flimctl_ann.library import SHIPPED, find_model, named_model
+from flimctl_ann.library import SHIPPED, cache_folder, find_model, named_model
 from flimctl_ann.model import Model, load_model
 from flimctl_ann.training import train_for
 
@@ -87,26 +89,34 @@ class Ann(PixelAnalysis):
         variables["tau"].attrs["model"] = model.digest
         return variables | setup.record()
 
-    def analyze(self, data: Decays) -> xr.Dataset:
-        """Return the maps of one image, with advice if the model does not suit most of it."""
-        maps = super().analyze(data)
+    def halo(self) -> int:
+        """Allow blocks."""
+        return 0
+
+    def maps_of(self, setup: Setup) -> xr.Dataset:
+        """Return the maps, which name their model."""
+        maps = super().maps_of(setup)
         maps.attrs["model"] = maps["tau"].attrs.get("model", "none")
+        return maps
+
+    def advice(self, data: Decays, maps: xr.Dataset) -> str | None:
+        """Say so if the model does not suit most of the image."""
+        status = sampled(maps.variables["status"]).values
         good, outside, misfit = (
-            np.count_nonzero(maps["status"].values == code)
-            for code in (Status.GOOD, Status.OUT_OF_RANGE, Status.MISFIT)
+            np.count_nonzero(status == code) for code in (Status.GOOD, Status.OUT_OF_RANGE, Status.MISFIT)
         )
         if outside > good and outside >= misfit:
-            maps.attrs["warning"] = (
+            return (
                 "Most decays lie outside the lifetimes, gates or counts that the network was trained on. "
                 f"Use 'lsq', or train for them: {self._command(data)}, with --set tau_ns=LOW,HIGH or "
                 "--set photons=LOW,HIGH if need be."
             )
-        elif misfit > good:
-            maps.attrs["warning"] = (
+        if misfit > good:
+            return (
                 "Most decays are not one exponential with this response. Use 'lsq' with components=2, or "
                 "raise max_misfit to accept a rough mean lifetime."
             )
-        return maps
+        return super().advice(data, maps)
 
     def _trained(self, setup: Setup) -> Model:
         missing = f"No model is trained for this data ({Axis.of(setup)})"
@@ -114,8 +124,12 @@ class Ann(PixelAnalysis):
             raise InputError(
                 f"{missing}, and a live run cannot wait for one. Train it with: {self._command(setup.data)}"
             )
-        logger.warning("%s. Training one now, which takes a few minutes once.", missing)
-        return train_for(setup, preset=self.preset)
+        # Of a cluster's workers, one trains and the others wait for its model.
+        with FileLock(cache_folder() / "training.lock"):
+            if model := find_model(setup, self.preset):
+                return model
+            logger.warning("%s. Training one now, which takes a few minutes once.", missing)
+            return train_for(setup, preset=self.preset)
 
     def _command(self, data: Decays) -> str:
         """Return the command that trains a model for this data and these settings."""

@@ -1,7 +1,4 @@
-"""One pass from raw counts to a network's inputs, and through its layers to a lifetime and a verdict.
-
-It is one file because numba's cache watches only the file of the kernel itself.
-"""
+"""One pass from raw counts to a network's inputs, and through its layers to a lifetime and a verdict."""
 
 import math
 from typing import NamedTuple

@@ -1,12 +1,13 @@
 """How a network is trained: the ranges of its curves, and the effort."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from flimctl.api import InputError, Setup, fit_pixels, validated
+from flimctl.api import GateResponse, InputError, Setup, fit_pixels, validated
 from flimctl_ann.axis import Axis, Frozen, t0_and_width
 
 MAX_PAPER_GATES = 256
@@ -92,6 +93,10 @@ class Recipe(Frozen):
 
         Unless `estimated`, a gate that is not given counts as held.
         """
+        if setup.whole and isinstance(setup.data.response, GateResponse):
+            # Every block of an image must come to the same model.
+            typical = replace(setup.whole.typical, **dict.fromkeys(setup.unknown))
+            setup = replace(setup, data=replace(setup.data, response=typical), settled=setup.whole.typical)
         return all(
             found is None or _is_typically_within(found, limits)
             for found, limits in zip(

@@ -101,6 +101,10 @@ class Lsq(PixelAnalysis):
             setup = refine_response(setup, self._species, least_squares=self._least_squares)
         return replace(setup, too_dim=below_sliding_threshold(setup)) if self.preset == "paper" else setup
 
+    def halo(self) -> int | None:
+        """Allow blocks, unless a threshold slides across the whole sensor."""
+        return None if self.preset == "paper" else 0
+
     def prepare(self, images: Iterable[Decays]) -> Self:
         """Fit the shared lifetimes, if there are any."""
         if not self.shared:

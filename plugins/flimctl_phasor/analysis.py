@@ -34,6 +34,10 @@ class Phasor(PixelAnalysis):
             raise ValueError(f"median_size is {self.median_size}, but it must be odd")
         return self
 
+    def halo(self) -> int | None:
+        """Return the median filter's reach. A reference is matched to whole images."""
+        return self.median_size // 2 if self.reference is None else None
+
     def measure(self, setup: Setup) -> Variables:
         """Return the phasor maps."""
         reference = None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from flimctl.api import GateResponse, Setup, Status, fit_pixels, fitted_photons, vector, weighted_sum
 from flimctl_phasor.kernel import MAX_EXTRAPOLATED_SHARE, NAMES, PHOTONS, G, S, phasors, update_lifetimes
 from flimctl_phasor.response import response_phasor
-from flimctl_phasor.tail import plan_tail, shared_background, spread_ns
+from flimctl_phasor.tail import plan_tail, shared_background
 
 
 class Phasors(NamedTuple):
@@ -35,7 +35,8 @@ def measure_phasors(setup: Setup, omega_per_ns: float, extra_margin_ns: float = 
     """Return each pixel's phasor, without background and corrected for the response."""
     result = _empty(setup, omega_per_ns)
     gates_unknown = isinstance(setup.response, GateResponse) and setup.unknown
-    tail = None if gates_unknown else plan_tail(setup, omega_per_ns, spread_ns(setup) + extra_margin_ns)
+    margin_ns = setup.response_spread_ns + extra_margin_ns
+    tail = None if gates_unknown else plan_tail(setup, omega_per_ns, margin_ns)
     if tail is None:
         for pixels, strip in _with_shared_background(setup).strips():
             result.outputs[:, pixels], result.status[pixels], _ = _from_fit(strip, omega_per_ns)

@@ -6,14 +6,13 @@ rate and the background. With the step D = early − base and the ratio ρ = (la
 light left in the base and the unrecorded part of the period are D times a function of ρ alone.
 """
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flimctl.api import GateResponse, Setup, fit_mixture, flatten_map
+from flimctl.api import Setup, fit_mixture, flatten_map
 
 AREA, COSINE, SINE, EARLY, LATE, BASE = range(6)
 # Rows of `Tail.completion`, after AREA, COSINE and SINE:
@@ -90,19 +89,6 @@ def shared_background(setup: Setup) -> tuple[float, float]:
     ]
     share = np.clip((levels[-1] - levels[0]) / max(photons[-1] - photons[0], 1e-9), 0, 1 / used.sum())
     return float(np.average(levels - share * photons, weights=pool.pixels[filled])), float(share)
-
-
-def spread_ns(setup: Setup) -> float:
-    """Return how far the response of nearly every pixel reaches beyond the typical one's."""
-    model = setup.model
-    if isinstance(setup.response, GateResponse):
-        samples = (values[:: values.size // 251 | 1] for values in (model.t0_ns, model.width_ns))
-        known = (values[np.isfinite(values)] for values in samples)
-        return 2 * math.hypot(*(values.std() for values in known if values.size))
-    assert model.profile
-    assert setup.typical.profile
-    own, common = model.profile, setup.typical.profile
-    return max(common.begin_ns - own.begin_ns, own.end_ns - common.end_ns, 0.0)
 
 
 @lru_cache(32)
