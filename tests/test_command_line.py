@@ -1,6 +1,8 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -36,6 +38,12 @@ def test_the_demo_finds_the_truth_and_its_run_can_be_analysed_again(tmp_path, ca
     assert xr.load_dataset(path).g.shape == (125, 256)
     assert main([again[0], "7", *again[2:]]) == 1
     assert "has no run 7" in capsys.readouterr().err
+    found = [again[0], *again[2:], "--set", "binning=4", "--search", "scan_id=1", "--since", "2020-01-01"]
+    assert main([*found, "--search", "plan_name=gate_sweep"]) == 0
+    assert capsys.readouterr().out == f"Done before: {path}\n"
+    for condition in (["--search", "plan_name=raster_scan"], ["--until", "2020-01-02"]):
+        assert main([*found, *condition]) == 1
+        assert "No run" in capsys.readouterr().err
 
 
 def test_settings_arrive_and_earlier_results_stay(cells, tmp_path):
@@ -46,6 +54,42 @@ def test_settings_arrive_and_earlier_results_stay(cells, tmp_path):
     assert second.tau.values == pytest.approx(np.array([[1, 3], [1, 3]]), rel=0.03)
     assert second.window_stop_ns <= 10
     assert len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_a_batch_outlasts_a_bad_file_and_a_rerun_does_only_the_rest(cells, tmp_path, capsys, monkeypatch):
+    def rerun(*more):
+        code = main(["analyze", "**/*.ptu", "--out", "maps", *more])
+        return code, capsys.readouterr().out.splitlines()[-1]
+
+    monkeypatch.setattr("flimctl.cli.job.draw", lambda *_: None)
+    whole = Path(cells).read_bytes()
+    Path("later").mkdir()
+    Path("later", cells).write_bytes(whole)
+    Path("broken.ptu").write_bytes(whole[:100])
+    assert rerun() == (1, "2 analysed, 0 done before, 1 failed")
+    Path("broken.ptu").write_bytes(whole)
+    assert rerun() == (0, "1 analysed, 2 done before, 0 failed")
+    # Half a result, and a source that has changed.
+    Path("maps/broken-lsq.nc").write_bytes(Path("maps/broken-lsq.nc").read_bytes()[:999])
+    Path("later", cells).touch()
+    assert rerun() == (0, "2 analysed, 1 done before, 0 failed")
+    assert {path.stem for path in Path("maps").glob("*.nc")} == {
+        *(f"{name}-lsq{number}" for name in ("broken", "later-cells é") for number in ("", "-2")),
+        f"{tmp_path.name}-cells é-lsq",
+    }
+    np.save("mask.npy", np.ones((16, 16)))
+    for changed in (["--set", "mask=mask.npy"], ["--set", "pixel_um=2"]):
+        assert rerun(*changed) == (0, "3 analysed, 0 done before, 0 failed")
+    np.save("mask.npy", np.eye(16))
+    assert rerun("--set", "mask=mask.npy") == (0, "3 analysed, 0 done before, 0 failed")
+
+
+def test_an_interrupted_source_is_finished_under_its_own_name(cells, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("flimctl.cli.job.draw", Mock(side_effect=KeyboardInterrupt))
+        assert main(["analyze", cells]) == 130
+    assert main(["analyze", cells]) == 0
+    assert sorted(path.name for path in tmp_path.glob("*-lsq*")) == ["cells é-lsq.nc", "cells é-lsq.png"]
 
 
 def test_a_label_image_gives_a_table(cells):
@@ -63,6 +107,8 @@ def test_a_label_image_gives_a_table(cells):
         (["--set", "components=7"], "components = 7"),
         (["--irf", "none.ptu"], "none.ptu"),
         (["--regions", "none.tif"], "none.tif"),
+        (["--scheduler", "0"], "give 1 to"),
+        (["--out", "cells é.ptu/maps"], "cannot be written"),
     ],
 )
 def test_a_mistake_is_one_line_and_writes_nothing(cells, tmp_path, capsys, arguments, message):

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from flimctl.errors import FlimctlError
@@ -33,6 +34,13 @@ class _AnalyzeHelp(argparse.Action):
         parser.exit()
 
 
+def _date(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} as 2030-01-31 or 2030-01-31T18:00") from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="flimctl", description="From laser pulse to lifetime map.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -48,10 +56,21 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--store", type=Path, metavar="DIR", help="default: runs, inside --out")
 
     analyze = commands.add_parser(
-        "analyze", parents=[store], add_help=False, help="turn a file or a run into maps"
+        "analyze", parents=[store], add_help=False, help="turn files or runs into maps"
     )
     analyze.add_argument(
-        "source", metavar="FILE_OR_RUN", help="a path, a run's uid or scan number, or -1 for the last"
+        "sources",
+        nargs="*",
+        metavar="FILE_OR_RUN",
+        help="a path or a pattern, a run's uid or scan number, or -1 for the last",
+    )
+    analyze.add_argument(
+        "--search", action="append", default=[], metavar="KEY=VALUE", help="the runs with, say, sample=HeLa"
+    )
+    for name, relation in (("--since", "from"), ("--until", "before")):
+        analyze.add_argument(name, type=_date, metavar="DATE", help=f"the runs {relation} this date and time")
+    analyze.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask cluster, or a number of workers to start here"
     )
     analyze.add_argument("--with", dest="analysis", metavar="NAME", help="the analysis; default: lsq")
     analyze.add_argument("--irf", metavar="FILE", help="the measured response; by default one is estimated")

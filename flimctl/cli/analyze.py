@@ -1,63 +1,114 @@
-"""``flimctl analyze``: a file or a stored run in, maps and a picture out."""
+"""``flimctl analyze``: files or stored runs in, maps and pictures out."""
 
 import argparse
 import contextlib
 import itertools
 import json
-import re
-import sys
+import tempfile
 import textwrap
-from collections.abc import Iterator
+import uuid
+from collections.abc import Collection, Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
-from flimctl.analysis.apply import apply
+import flimctl
 from flimctl.analysis.base import Analysis
-from flimctl.analysis.discovery import analysis_class, configure
-from flimctl.cli.picture import draw
-from flimctl.errors import InputError
-from flimctl.io.atomic import writing
-from flimctl.io.discovery import reader_class
-from flimctl.io.export import export
+from flimctl.analysis.discovery import analysis_class, configure, identity
+from flimctl.analysis.provenance import settings_json
+from flimctl.cli.batch import Batch
+from flimctl.cli.cluster import connected
+from flimctl.cli.job import Job
+from flimctl.cli.ledger import Entry
+from flimctl.cli.sources import is_run, named_sources, run_named
+from flimctl.errors import FlimctlError, InputError
+from flimctl.io.discovery import check_exists, reader_class
 from flimctl.io.metadata import Metadata
 from flimctl.io.read import read
-from flimctl.model.decays import Decays
-from flimctl.model.status import Status
-
-_RUN_KEY = re.compile(r"-?\d+|[0-9a-f-]{6,36}")
 
 
 def run(args: argparse.Namespace) -> None:
-    """Analyse one source, and write its results without replacing earlier ones."""
+    """Analyse each source that is not done yet, and write its results without replacing earlier ones."""
     args.analysis = args.analysis or "lsq"
-    fields = analysis_class(args.analysis).model_fields
     given = dict(map(key_and_value, args.set))
-    readers = [reader_class(Path(path)) for path in (args.source, args.irf) if path and Path(path).exists()]
-    for_reading = set(Metadata.model_fields).union(*(reader.model_fields for reader in readers)) - set(fields)
-    analysis = configure(
-        args.analysis, **{key: value for key, value in given.items() if key not in for_reading}
-    )
-    with opened(args.source, args.store) as (source, name):
-        data = read(
-            source, response=args.irf, **{key: value for key, value in given.items() if key in for_reading}
-        )
-        print(data, flush=True)
-        args.out.mkdir(parents=True, exist_ok=True)
-        stem = unused_stem(args.out, f"{name}-{args.analysis}")
-        if args.regions:
-            _write_table(data, analysis, args.regions, stem)
-            return
-        maps = apply(analysis, data)
-        _summarise(data, maps)
-        export(maps, f"{stem}.nc")
-        print(f"Wrote {stem}.nc", flush=True)
-        if figure := draw(data, analysis, maps, name):
-            with writing(f"{stem}.png") as draft:
-                figure.savefig(draft, dpi=110)
-            print(f"Wrote {stem}.png")
+    # A worker has a current folder of its own.
+    args.irf = args.irf and Path(args.irf).absolute()
+    args.regions = args.regions if args.regions in (None, "intensity") else Path(args.regions).absolute()
+    args.out = args.out.absolute() if args.scheduler else args.out
+    with named_sources(args) as sources:
+        if len(sources) == 1 and isinstance(path := sources[0][1], Path):
+            reader_class(path)
+        for_reading = set().union(*(_reading_keys(source, args.irf) for _, source in sources))
+        for_reading -= set(analysis_class(args.analysis).model_fields)
+        analysis = configure(args.analysis, **{key: given.pop(key) for key in set(given) - for_reading})
+        files = {key: value.absolute() for key, value in analysis if isinstance(value, Path)}
+        analysis = configure(analysis, **files)
+        _check_writable(args.out)
+        with connected(args.scheduler) if args.scheduler else contextlib.nullcontext() as client:
+            batch = Batch(len(sources))
+            jobs = _jobs(sources, given, analysis, args, batch)
+            if client:
+                batch.run_on(client, jobs)
+            else:
+                batch.run_here(jobs)
+    batch.close()
+
+
+def _reading_keys(source: object, irf: Path | None) -> set[str]:
+    keys = set(Metadata.model_fields).union(reader_class(irf).model_fields if irf else ())
+    # What is wrong with one source is reported in its turn.
+    with contextlib.suppress(FlimctlError, OSError):
+        keys.update(reader_class(source).model_fields if isinstance(source, Path) else ())
+    return keys
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Results cannot be written to {folder}: {error.strerror}. Give --out.") from None
+
+
+def _jobs(
+    sources: list[tuple[str, Any]],
+    keywords: dict[str, Any],
+    analysis: Analysis,
+    args: argparse.Namespace,
+    batch: Batch,
+) -> Iterator[Job]:
+    """Yield a job for each source that has no result yet. Each gets the keywords that its reader knows."""
+    # A checkpoint is a folder that the analysis itself changes.
+    inputs = [value for _, value in analysis if isinstance(value, Path) and value.is_file()]
+    recipe = (identity(type(analysis)), version("flimctl"), settings_json(analysis), inputs, args.regions)
+    if isinstance(args.regions, Path):
+        check_exists(args.regions)
+    taken: set[str] = set()
+    for title, source in sources:
+        job = None
+        with batch.attempt(title):
+            own = {key: keywords[key] for key in _reading_keys(source, args.irf) & set(keywords)}
+            own["response"] = args.irf
+            entry = Entry.of(args.out, _state(source), own, recipe)
+            if entry.is_finished():
+                batch.skip(f"Done before: {entry.files()[0]}")
+                continue
+            begun = [file.with_suffix("") for file in entry.files()]
+            stem = begun[0] if begun else unused_stem(args.out, f"{title}-{args.analysis}", taken)
+            taken.add(stem.name.casefold())
+            if not isinstance(source, Path):
+                source, own = read(source, **own), {}
+            job = Job(source, own, analysis, args.regions, title, stem, entry)
+        if job:
+            yield job
+
+
+def _state(source: Any) -> object:
+    """Return what stays the same only for as long as a source does. A run that has not ended may grow."""
+    if isinstance(source, Path):
+        reader_class(source)
+        return source
+    return source.metadata["start"]["uid"], (source.metadata.get("stop") or {}).get("uid", uuid.uuid4().hex)
 
 
 def settings_help(name: str) -> str:
@@ -85,65 +136,20 @@ def key_and_value(text: str) -> tuple[str, Any]:
 @contextlib.contextmanager
 def opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
     """Yield a path or a stored run, and a name for its results."""
-    if Path(source).exists() or not _RUN_KEY.fullmatch(source):
+    if not is_run(source):
         yield Path(source), Path(source).resolve().stem
         return
-    from flimctl.store.opening import open_store
-
-    with open_store(store) as runs:
-        # Eight digits are a uid's beginning, not a scan number.
-        is_number = source.lstrip("-").isdigit() and len(source) < 8
-        try:
-            found = runs[int(source) if is_number else source]
-        except KeyError, IndexError, ValueError:
-            raise InputError(f"{store} has no run {source}. List them with: flimctl runs") from None
+    with flimctl.open_store(store) as runs:
+        found = run_named(runs, source, store)
         yield found, found.metadata["start"]["uid"][:8]
 
 
-def unused_stem(folder: Path, name: str) -> Path:
-    """Return a name in `folder` that no earlier result has."""
+def unused_stem(folder: Path, name: str, taken: Collection[str] = ()) -> Path:
+    """Return a name in `folder` that no earlier result has, and that is not `taken` in lower case."""
     stems = (folder / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return next(
         stem
         for stem in stems
-        if not any(Path(f"{stem}.{kind}").exists() for kind in ("nc", "png", "csv", "ome.zarr"))
+        if stem.name.casefold() not in taken
+        and not any(Path(f"{stem}.{kind}").exists() for kind in ("nc", "png", "csv", "ome.zarr"))
     )
-
-
-def _write_table(data: Decays, analysis: Analysis, regions: str, stem: Path) -> None:
-    from flimctl.regions.labels import label_by_intensity
-    from flimctl.regions.table import region_table
-
-    labels: object = regions
-    if regions == "intensity":
-        labels = label_by_intensity(
-            data.counts.sum([dim for dim in data.counts.dims if dim not in ("y", "x")])
-        )
-    table = region_table(data, labels, analysis)
-    export(table, f"{stem}.csv")
-    print(f"Wrote {len(table)} rows to {stem}.csv")
-
-
-def _summarise(data: Decays, maps: xr.Dataset) -> None:
-    if (in_file := data.counts.attrs.get("photons_in_file")) is not None:
-        outside = data.counts.attrs["photons_outside_image"]
-        print(f"Photons: {in_file:,} in the file, {outside:,} of them outside the image")
-    if "response" in maps.attrs:
-        print(f"Response: {maps.attrs['response']}")
-    if maps.attrs["calibration_source"] != "none":
-        print(f"Calibration: {maps.attrs['calibration_source']}")
-    if "status" in maps and "photons" in maps:
-        status, photons = (array.values.ravel() for array in xr.broadcast(maps["status"], maps["photons"]))
-        print(f"{'status':16}{'pixels':>12}{'photons':>16}")
-        for code in Status:
-            if (members := status == code).any():
-                total = np.nansum(photons[members], dtype=float)
-                print(f"{code.name.lower():16}{members.sum():12,}{total:16,.0f}")
-        print(f"{'all':16}{status.size:12,}{np.nansum(photons, dtype=float):16,.0f}")
-    for name, values in maps.data_vars.items():
-        if str(name).startswith("tau") and not str(name).endswith("_sd") and values.notnull().any():
-            each = [dim for dim in values.dims if dim in ("component", "species")]
-            parts = values.transpose(*each, ...) if each else [values]
-            print(f"Median {name}: {', '.join(f'{float(part.median()):.3f}' for part in parts)} ns")
-    if "warning" in maps.attrs:
-        print(f"Warning: {maps.attrs['warning']}", file=sys.stderr)

@@ -92,7 +92,7 @@ def test_a_large_tiff_is_mapped_and_stays_unchanged(tmp_path):
     finally:
         tracemalloc.stop()
     assert counts[3, 2, 1] == 7
-    counts[3, 2, 1] = 0
+    counts.load()[3, 2, 1] = 0
     assert stack[3, 2, 1] == 7
 
 

@@ -6,18 +6,19 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import NonNegativeInt
 from tifffile import TiffFile, TiffPageSeries
 
 from flimctl.errors import InputError
 from flimctl.io.delays import time_unit
+from flimctl.io.formats.tiff_pages import Pages
 from flimctl.io.images import check_complete
 from flimctl.io.reader import Recording, check_size
 from flimctl.io.stacks import StackReader
 from flimctl.model.delay import Kind
 
-_MAPPED_BYTES = 1 << 28
+_LAZY_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class _Timing:
 
 
 class TiffReader(StackReader):
-    """A stack with one page for each delay. Large uncompressed ones are mapped, not loaded.
+    """A stack with one page for each delay. Large ones are lazy.
 
     Attributes
     ----------
@@ -49,16 +50,22 @@ class TiffReader(StackReader):
                 _timing(ElementTree.fromstring(file.ome_metadata), first) if file.ome_metadata else _Timing()
             )
             axes = first.axes.replace(timing.axis, "H")
+            pages = None
             if others:
                 check_size({"images": len(chosen), **first.sizes}, first.dtype, "Otherwise give image=.")
                 values = np.stack([series.asarray() for series in chosen])
                 axes = ("Q" if axes == "YX" else "R") + axes
+            elif first.nbytes >= _LAZY_BYTES:
+                pages = Pages.of(path, file, first)
+                # Only the axes are named for now: the chunks depend on which is the delay.
+                values = np.broadcast_to(np.zeros((), first.dtype), first.shape)
             else:
-                values = _values(path, file, first)
+                check_size(first.sizes, first.dtype)
+                values = first.asarray()
             # Other writers fill in a resolution such as 72 dpi, whatever the specimen.
             pixel_um = first.mpp[0] if (file.is_ome or file.is_imagej) and first.mpp else None
         counts = self.labelled(values, axes, timing.delays, timing.unit)
-        return Recording(counts, kind=timing.kind, pixel_um=pixel_um)
+        return Recording(pages.fill(counts) if pages else counts, kind=timing.kind, pixel_um=pixel_um)
 
     def _chosen(self, series: Any) -> list[TiffPageSeries]:
         chosen = [item for index, item in enumerate(series) if self.image in (None, index)]
@@ -66,14 +73,6 @@ class TiffReader(StackReader):
             listed = "; ".join(f"{index}: {item.axes} {item.shape}" for index, item in enumerate(series[:16]))
             raise InputError(f"Choose one of its images with image=. They are: {listed}.")
         return chosen
-
-
-def _values(path: Path, file: TiffFile, series: TiffPageSeries) -> NDArray[Any]:
-    dtype = series.dtype.newbyteorder(file.byteorder)
-    if series.nbytes >= _MAPPED_BYTES and series.dataoffset and dtype.isnative and not series.is_multifile:
-        return np.asarray(np.memmap(path, series.dtype, "c", series.dataoffset, series.shape))
-    check_size(series.sizes, series.dtype)
-    return series.asarray()
 
 
 def _timing(ome: ElementTree.Element, series: TiffPageSeries) -> _Timing:
