@@ -26,7 +26,7 @@ def on_worker() -> bool:
     """Tell whether this thread runs a cluster's task. The cluster then gives it one core."""
     if "distributed" not in sys.modules:
         return False
-    from distributed.utils import thread_state
+    from distributed.worker import thread_state  # type: ignore[attr-defined]
 
     return hasattr(thread_state, "execution_state")
 
@@ -70,13 +70,14 @@ def progress[Item](items: Iterable[Item], total: int, unit: str) -> Iterable[Ite
 
 
 def _submitted(client: Any, function: Callable[[Any], object], piece: Piece) -> Any:
-    import dask
     import dask.array
+    from dask.base import optimize
+    from dask.delayed import delayed
 
     # Unculled, each piece would carry the graph of the whole data set.
-    (values,) = dask.optimize(piece.counts.data)
+    (values,) = optimize(piece.counts.data)
     hollow = piece.with_counts(dask.array.empty(values.shape, dtype=values.dtype, chunks=-1))
-    task = dask.delayed(partial(_filled, function, hollow))(values)
+    task = delayed(partial(_filled, function, hollow))(values)
     # Calibration maps travel in the graph, because scattered data would die with its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
         return client.compute(task)

@@ -134,13 +134,13 @@ def key_and_value(text: str) -> tuple[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(source: str, store: Path) -> Iterator[tuple[Any, str]]:
+def opened(source: str, store: str) -> Iterator[tuple[Any, str]]:
     """Yield a path or a stored run, and a name for its results."""
     if not is_run(source):
         yield Path(source), Path(source).resolve().stem
         return
     with flimctl.open_store(store) as runs:
-        found = run_named(runs, source, store)
+        found = run_named(runs, source)
         yield found, found.metadata["start"]["uid"][:8]
 
 

@@ -58,7 +58,9 @@ class Batch:
             with self.attempt(job.title):
                 self._print(future.result() or job.here())
                 if not job.entry.is_finished():
-                    raise FlimctlError(f"Its worker wrote {job.stem} elsewhere. Give an --out that all share.")
+                    raise FlimctlError(
+                        f"Its worker wrote {job.stem} elsewhere. Give an --out that all share."
+                    )
 
     def close(self) -> None:
         """Say how it went, and raise if any source failed."""

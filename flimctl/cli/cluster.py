@@ -14,29 +14,44 @@ _CONNECT_S = 10
 @contextlib.contextmanager
 def connected(scheduler: str) -> Iterator[Any]:
     """Yield the client of the cluster at an address, or of that many one-thread workers on this computer."""
-    from distributed import Client, LocalCluster
+    from distributed import Client
 
     with contextlib.ExitStack() as resources:
         cluster: Any = scheduler
         if scheduler.lstrip("-").isdecimal():
-            if not 0 < int(scheduler) <= (most := 4 * (os.process_cpu_count() or 1)):
-                raise InputError(f"--scheduler {scheduler}: give 1 to {most} workers, or a cluster's address.")
-            # Whoever reaches a Dask port can run code as this user.
-            cluster = LocalCluster(
-                n_workers=int(scheduler),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                worker_dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-            )
-            resources.enter_context(cluster)
+            most = 4 * (os.process_cpu_count() or 1)
+            if not 0 < int(scheduler) <= most:
+                raise InputError(
+                    f"--scheduler {scheduler}: give 1 to {most} workers, or a cluster's address."
+                )
+            cluster = resources.enter_context(_local_cluster(int(scheduler)))
         try:
             client = resources.enter_context(Client(cluster, timeout=_CONNECT_S))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise InputError(
                 f"--scheduler {scheduler} cannot be reached: {error}. Give an address such as "
-                "tcp://HOST:8786, or a number of workers to start here."
+                "tls://HOST:8786, or a number of workers to start here."
             ) from None
         yield client
+
+
+@contextlib.contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    """Yield a cluster that only this process has the key of: whoever can use one can run code as its user."""
+    import dask
+    from distributed import LocalCluster
+
+    # Dask always opens HTTP ports, which ask for no key. Without routes they serve nothing.
+    with (
+        dask.config.set({f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=True,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster

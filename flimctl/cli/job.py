@@ -43,7 +43,7 @@ class Job:
         return self._lines(read(self.source, **self.keywords))
 
     def on_worker(self) -> list[str] | None:
-        """Do the work and return the lines, unless the data comes in pieces, which all workers should share."""
+        """Do the work and return the lines, unless the data has pieces for all workers to share."""
         data = read(self.source, **self.keywords)
         if data.counts.chunks is not None and data.counts.data.npartitions > 1:
             return None
@@ -72,7 +72,10 @@ class Job:
 
     def _target(self, suffix: str) -> dict[str, Any]:
         """Return where to write. Only what an interrupted attempt at this very job left may be replaced."""
-        return {"path": Path(f"{self.stem}.{suffix}"), "overwrite": Path(f"{self.stem}.nc") in self.entry.files()}
+        return {
+            "path": Path(f"{self.stem}.{suffix}"),
+            "overwrite": Path(f"{self.stem}.nc") in self.entry.files(),
+        }
 
     def _write_table(self, data: Decays) -> str:
         from flimctl.regions.labels import label_by_intensity

@@ -39,7 +39,9 @@ class Entry:
         try:
             record = json.loads(self.path.read_bytes())
             folder = self.path.parent.parent
-            return record if all(_state(folder / name) == was for name, was in record["files"].items()) else {}
+            return (
+                record if all(_state(folder / name) == was for name, was in record["files"].items()) else {}
+            )
         except FileNotFoundError, ValueError:
             return {}
 

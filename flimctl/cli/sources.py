@@ -21,14 +21,14 @@ def is_run(source: str) -> bool:
     return bool(_RUN_KEY.fullmatch(source)) and not Path(source).exists()
 
 
-def run_named(runs: Any, key: str, store: object) -> Any:
+def run_named(runs: Any, key: str) -> Any:
     """Return the run with this uid or scan number."""
     # Eight digits are a uid's beginning, not a scan number.
     is_number = key.lstrip("-").isdigit() and len(key) < 8
     try:
         return runs[int(key) if is_number else key]
     except KeyError, IndexError, ValueError:
-        raise InputError(f"{store} has no run {key}. List them with: flimctl runs") from None
+        raise InputError(f"The store has no run {key}. List them with: flimctl runs") from None
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ def named_sources(args: argparse.Namespace) -> Iterator[list[tuple[str, Any]]]:
     if not (found or keys or searches):
         raise InputError("Give files, runs or a search, such as: flimctl analyze cells.ptu")
     with flimctl.open_store(args.store) if keys or searches else contextlib.nullcontext() as runs:
-        chosen = [run_named(runs, key, args.store) for key in keys] + (_search(runs, args) if searches else [])
+        chosen = [run_named(runs, key) for key in keys] + (_search(runs, args) if searches else [])
         by_uid = {run.metadata["start"]["uid"]: run for run in chosen}
         yield found + [(uid[:8], run) for uid, run in by_uid.items()]
 
@@ -77,5 +77,5 @@ def _search(runs: Any, args: argparse.Namespace) -> list[Any]:
     if args.until:
         runs = runs.search(Key("time") < args.until.timestamp())
     if not (found := list(runs.values())):
-        raise InputError(f"No run in {args.store} matches the search. List them with: flimctl runs")
+        raise InputError("No run matches the search. List them with: flimctl runs")
     return found

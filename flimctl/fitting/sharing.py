@@ -97,12 +97,13 @@ def _profile(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], int]:
     """Return the summed slope and curvature along each ln τ, the summed amplitudes, and the fits made."""
     parts = each((partial(_summed_profile, fixed), pool) for pool in pools)
-    slope, lower, amplitude, fitted = map(sum, zip(*progress(parts, len(pools), "image"), strict=True))
+    sums = zip(*progress(parts, len(pools), "image"), strict=True)
+    slope, lower, amplitude, fitted = (np.sum(values, axis=0) for values in sums)
     size, count = fixed.count + fixed.scatter, fixed.count
     curvature = np.zeros((size, size))
     curvature[np.tril_indices(size)] = lower
     curvature += np.tril(curvature, -1).T
-    return slope[:count], curvature[:count, :count], amplitude[:count], fitted
+    return slope[:count], curvature[:count, :count], amplitude[:count], int(fitted)
 
 
 def _summed_profile(fixed: Species, pool: Setup) -> tuple[Any, ...]:

@@ -25,8 +25,8 @@ def cut(counts: xr.DataArray, dims: Sequence[Hashable]) -> list[Region]:
     sizes = {dim: max(counts.chunksizes[dim]) for dim in counts.dims if dim in dims}
     limit = memory_limit_bytes()
 
-    def piece_bytes() -> float:
-        return counts.nbytes * math.prod(size / counts.sizes[dim] for dim, size in sizes.items())
+    def piece_bytes() -> int:
+        return math.prod({**counts.sizes, **sizes}.values()) * int(counts.dtype.itemsize)
 
     for dim in reversed(sizes):
         merged = int(min(limit / 4, counts.nbytes / _ENOUGH_PIECES) // piece_bytes())

@@ -95,7 +95,8 @@ class Recipe(Frozen):
         """
         if setup.whole and isinstance(setup.data.response, GateResponse):
             # Every block of an image must come to the same model.
-            typical = replace(setup.whole.typical, **dict.fromkeys(setup.unknown))
+            unknown: dict[str, Any] = dict.fromkeys(setup.unknown)
+            typical = replace(setup.whole.typical, **unknown)
             setup = replace(setup, data=replace(setup.data, response=typical), settled=setup.whole.typical)
         return all(
             found is None or _is_typically_within(found, limits)

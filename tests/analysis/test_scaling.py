@@ -1,8 +1,10 @@
+import contextlib
 import gc
 import os
 import threading
 import time
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 import dask
@@ -11,6 +13,7 @@ import psutil
 import pytest
 import tifffile
 import xarray as xr
+from distributed import Client, Security
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import G30, GATE, IRF, T256, noisy, skewed_gates, uniform
@@ -118,7 +121,9 @@ def ramp(*sizes):
 def test_any_chunks_give_the_same_maps(chunks, reach):
     data = ramp(2, 2, 13, 11)
     with dask.config.set({"array.chunk-size": "8KiB"}):
-        maps = flimctl.analyze(lazy(data, **dict(zip(data.pixel_sizes, chunks, strict=True))), Smooth, reach=reach)
+        maps = flimctl.analyze(
+            lazy(data, **dict(zip(data.pixel_sizes, chunks, strict=True))), Smooth, reach=reach
+        )
     xr.testing.assert_equal(maps.total, flimctl.analyze(data, Smooth, reach=reach).total)
     assert (maps.given == 13 * 11).all() or reach is not None
 
@@ -161,16 +166,14 @@ def test_a_warning_names_its_image():
 
 @pytest.fixture(scope="module")
 def two_workers():
-    with connected("2") as client:
-        address = client.scheduler.address
-        client.close()
-        yield address
+    with connected("2") as client, dask.config.set(scheduler="threads"):
+        yield client
 
 
 @pytest.fixture
 def cluster(two_workers):
-    with connected(two_workers) as client:
-        yield client
+    with dask.config.set(scheduler=two_workers):
+        yield two_workers
 
 
 def test_a_cluster_gives_the_local_results(cluster):
@@ -183,25 +186,43 @@ def test_a_cluster_gives_the_local_results(cluster):
         assert_same(flimctl.analyze(lazy(data, **chunks), **chosen), flimctl.analyze(data, **chosen))
 
 
-def test_a_cluster_started_here_listens_on_loopback_only(cluster):
+def test_a_cluster_started_here_listens_on_loopback_only_and_needs_its_key(cluster):
     processes = map(psutil.Process, [os.getpid(), *cluster.run(os.getpid).values()])
     sockets = [socket for process in processes for socket in process.net_connections()]
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
+    assert all(address.startswith("tls://") for address in cluster.nthreads())
+    with pytest.raises(OSError, match=r"(?i)certificate"):
+        Client(cluster.scheduler.address, security=Security.temporary(), timeout=2)
+    for node in (cluster.scheduler_info(), *cluster.scheduler_info()["workers"].values()):
+        with contextlib.closing(HTTPConnection("127.0.0.1", node["services"]["dashboard"])) as http:
+            http.request("GET", "/health")
+            assert http.getresponse().status == 404
 
 
-def test_the_command_gives_a_cluster_its_files(two_workers, tmp_path, monkeypatch, capsys):
+def test_the_command_gives_a_cluster_its_files(cluster, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     data = noisy(G30, GATE, 2.0, 2000, 1, shape=(8, 8))
     tifffile.imwrite("good.tif", data.counts.transpose("delay", ...).values, photometric="minisblack")
     Path("bad.tif").write_bytes(Path("good.tif").read_bytes()[:3000])
-    command = ["analyze", "*.tif", *(f"--set={text}" for text in ("step_ns=0.504", "period_ns=40", "kind=gated"))]
-    assert main([*command, "--scheduler", two_workers]) == 1
+    command = [
+        "analyze",
+        "*.tif",
+        *(f"--set={text}" for text in ("step_ns=0.504", "period_ns=40", "kind=gated")),
+    ]
+    command += ["--scheduler", cluster.scheduler.address]
+    assert main(command) == 1
+    assert "cannot be reached" in capsys.readouterr().err
+    own = cluster.security
+    keys = {"ca-file": own.tls_ca_file, "client": {"cert": own.tls_client_cert, "key": own.tls_client_key}}
+    with dask.config.set({f"distributed.comm.tls.{name}": value for name, value in keys.items()}):
+        assert main(command) == 1
     assert "bad failed" in capsys.readouterr().err
     local = flimctl.analyze(flimctl.read(tmp_path / "good.tif", step_ns=0.504, period_ns=40, kind="gated"))
     xr.testing.assert_equal(xr.load_dataset("good-lsq.nc"), local)
 
 
-def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(cluster, tmp_path):
+@pytest.mark.usefixtures("cluster")
+def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(tmp_path):
     class Fragile(Analysis):
         def analyze(self, data):
             if data.counts.time == 5 and not (tmp_path / "died").exists():
@@ -209,7 +230,9 @@ def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(cluster,
                 os._exit(1)
             threads = set()
             vector.in_threads(lambda *_: time.sleep(1e-3) or threads.add(threading.get_ident()), 8, 1)
-            return xr.Dataset({"total": data.counts.sum("delay"), "pid": os.getpid(), "threads": len(threads)})
+            return xr.Dataset(
+                {"total": data.counts.sum("delay"), "pid": os.getpid(), "threads": len(threads)}
+            )
 
     data = ramp(12, 1, 4, 4)
     data = replace(data, counts=data.counts.assign_coords(time=np.arange(12)))

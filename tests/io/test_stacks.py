@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 
+import dask
 import numpy as np
 import pytest
 import tifffile
@@ -283,3 +284,15 @@ def test_what_is_not_a_label_image(tmp_path, image, message):
     np.save(tmp_path / "labels.npy", image)
     with pytest.raises(InputError, match=message):
         flimctl.read_labels(tmp_path / "labels.npy")
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"byteorder": ">"}])
+def test_a_large_tiff_is_read_a_part_at_a_time(tmp_path, monkeypatch, options):
+    stack = np.random.default_rng(0).integers(0, 999, (3, 1, 8, 40, 30), np.uint16)
+    tifffile.imwrite(tmp_path / "large.tif", stack, metadata={"axes": "TCHYX"}, **options)
+    loaded = flimctl.read(tmp_path / "large.tif", step_ns=1, **GIVEN).counts
+    monkeypatch.setattr("flimctl.io.formats.tiff._LAZY_BYTES", 1000)
+    with dask.config.set({"array.chunk-size": "8KiB"}):
+        lazy = flimctl.read(tmp_path / "large.tif", step_ns=1, **GIVEN).counts
+    assert lazy.data.chunksize == (1, 8, 40 if "compression" in options else 8, 30)
+    assert lazy.identical(loaded)

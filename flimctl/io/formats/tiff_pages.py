@@ -33,7 +33,7 @@ class Pages:
         return cls(path.absolute(), file.series.index(series), series.shape, dtype, offset)
 
     def fill(self, counts: xr.DataArray) -> xr.DataArray:
-        """Return the counts with these pages as their values, with an image or some of its lines to a chunk."""
+        """Return the counts with these pages as their values: an image, or some lines, to a chunk."""
         import dask.array
 
         chunks = {str(dim): size if dim in ("delay", "y", "x") else 1 for dim, size in counts.sizes.items()}
