@@ -13,7 +13,7 @@ from flimctl.fitting.fit import Fit, fit_pixels, fitted_photons
 from flimctl.fitting.mixture import fit_mixture
 from flimctl.fitting.projection import weighted_sum
 from flimctl.fitting.refinement import refine_response
-from flimctl.fitting.screening import Image, close_tally, live_share, open_tally, read_photons
+from flimctl.fitting.screening import Image, close_tally, live_share, open_tally, read_photons, screen
 from flimctl.fitting.setup import Setup, Variables
 from flimctl.fitting.sharing import SharedLifetimes, fit_shared
 from flimctl.fitting.species import Species
@@ -166,6 +166,7 @@ __all__ = [
     "refine_response",
     "response_from_dye",
     "sampled",
+    "screen",
     "status_attrs",
     "suggest",
     "validated",

@@ -30,7 +30,7 @@ def refine_response(setup: Setup, species: Species, *, least_squares: bool = Fal
     stride = max(1, math.isqrt(pixels // max(int(setup.pool.pixels.sum()), 1)))
     summed = sample.isel(dict.fromkeys(sample.pixel_sizes, slice(None, None, stride))).sum()
     used_ns = setup.data.delay_ns[setup.used]
-    single = replace(setup, data=summed, window_ns=(used_ns[0], used_ns[-1]), too_dim=None, known_pool=None)
+    single = replace(setup, data=summed, window_ns=(used_ns[0], used_ns[-1]), refused=None, known_pool=None)
     counts = photons_by_delay(single)
     start = species.guess(replace(single, settled=setup.response))
 

@@ -7,15 +7,28 @@ from numpy.typing import NDArray
 
 from flimctl.model.status import Status
 from flimctl.physics.detection import Detector, dead_share, running_sum, without_pile_up
-from flimctl.vector.compiling import inline
+from flimctl.vector.compiling import in_threads, inline, kernel
 from flimctl.vector.functions import maximum, minimum
-from flimctl.vector.lanes import Lanes, Rows, count, magnitude, splat, where
-from flimctl.vector.loading import Cube, load_map, read_ahead
+from flimctl.vector.lanes import (
+    LANES,
+    Lanes,
+    Rows,
+    binary_exponent,
+    count,
+    magnitude,
+    power_of_two,
+    registers,
+    rows_at,
+    scratch,
+    splat,
+    where,
+)
+from flimctl.vector.loading import Cube, load_map, next_group, read_ahead, store_map, store_status, tile_rows
 
 _FULL = 1 - 1e-6
 
 # The rows of a tally.
-_PER_FRAME, _OFFSET, _PHOTONS, _LEAST, _FULLEST, _PER_PULSE, _CORRECTED = range(7)
+_PER_FRAME, _OFFSET, _PHOTONS, _LEAST, _FULLEST, _PER_PULSE, _CORRECTED, _HIGHEST = range(8)
 
 
 class Image(NamedTuple):
@@ -36,6 +49,7 @@ def open_tally(image: Image, pixel: int, counts: Rows, tally: Rows) -> None:
     tally[_PER_FRAME] = load_map(image.detector.per_frame, pixel)
     tally[_OFFSET] = load_map(image.detector.offset, pixel)
     tally[_PHOTONS] = tally[_LEAST] = tally[_FULLEST] = tally[_CORRECTED] = tally[_PER_PULSE] = 0.0
+    tally[_HIGHEST] = 0.0
     if image.detector.has_dead_time:
         tally[_PER_PULSE] = load_map(image.detector.per_pulse, pixel)
         running_sum(counts, image.cube.delays, counts + image.cube.delays)
@@ -46,6 +60,7 @@ def read_photons(image: Image, pixel: int, counts: Rows, delay: int, tally: Rows
     """Return the photons behind one used delay's record, without pile-up or dead time."""
     read_ahead(image.cube, pixel, delay)
     detector, recorded = image.detector, counts[delay]
+    tally[_HIGHEST] = maximum(tally[_HIGHEST], recorded)
     if detector.is_analog:
         recorded = (recorded - tally[_OFFSET]) * detector.per_gain
     tally[_PHOTONS] += recorded
@@ -81,6 +96,8 @@ def close_tally(image: Image, pixel: int, counts: Rows, tally: Rows, tolerated: 
                 counts[delay] * tally[_PER_FRAME] * detector.frame_scale[delay] > _FULL, 1.0, 0.0
             )
         status = where(saturated > tolerated * image.used.size, Status.SATURATED.value, status)
+    if not detector.piles_up:
+        status = where(_clipped(image, counts, tally[_HIGHEST]) > 0.0, Status.SATURATED.value, status)
     invalid = ~(magnitude(tally[_PHOTONS]) < 1e30) | (tally[_FULLEST] > 1 / _FULL)
     if not detector.is_analog:
         invalid |= tally[_LEAST] < 0.0
@@ -90,3 +107,47 @@ def close_tally(image: Image, pixel: int, counts: Rows, tally: Rows, tolerated: 
     for k in range(image.unused.size):
         photons += (counts[image.unused[k]] - tally[_OFFSET]) * detector.per_gain
     return photons, status
+
+
+@inline
+def _clipped(image: Image, counts: Rows, highest: Lanes) -> Lanes:
+    """Return 1 where a decay's top is flat at 2ⁿ − 1, the ceiling of a counter or a camera of n ≥ 8 bits."""
+    at_ceiling = (highest >= 255.0) & (power_of_two(binary_exponent(highest + 1.0)) - 1.0 == highest)
+    ties = splat(0.0)
+    if count(at_ceiling):
+        for k in range(image.used.size):
+            ties += where(at_ceiling & (counts[image.used[k]] == highest), 1.0, 0.0)
+    # Small counts tie by chance more often.
+    return where(ties >= where(highest < 4095.0, 4.0, 2.0), 1.0, 0.0)
+
+
+def screen(image: Image, pixels: int, tolerated: float) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    """Return flattened maps of what `close_tally` finds."""
+    photons, statuses = np.empty(pixels, np.float32), np.empty(pixels, np.uint8)
+
+    def work(start: int, stop: int) -> None:
+        _screen(image, tolerated, start, stop, scratch(tile_rows(image.cube.delays)), photons, statuses)
+
+    in_threads(work, pixels, 32768)
+    return photons, statuses
+
+
+@kernel
+def _screen(
+    image: Image,
+    tolerated: float,
+    start: int,
+    stop: int,
+    memory: NDArray[np.float32],
+    photons: NDArray[np.float32],
+    statuses: NDArray[np.uint8],
+) -> None:
+    tally = registers()
+    for pixel in range(start, stop, LANES):
+        counts = next_group(image.cube, pixel, start, stop, rows_at(memory.ctypes.data))
+        open_tally(image, pixel, counts, tally)
+        for k in range(image.used.size):
+            read_photons(image, pixel, counts, image.used[k], tally)
+        recorded, status = close_tally(image, pixel, counts, tally, tolerated)
+        store_map(photons, pixel, recorded)
+        store_status(statuses, pixel, status)

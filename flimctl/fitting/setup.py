@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 from flimctl.errors import InputError
 from flimctl.fitting.estimation import estimate_response, model_for, typical_response
 from flimctl.fitting.pooled import Pool, bad_pixels, delay_first, live_bins, pool_pixels
-from flimctl.fitting.screening import Image
+from flimctl.fitting.screening import Image, screen
 from flimctl.model.calibration import Calibration
-from flimctl.model.cutting import Region, thinned
+from flimctl.model.cutting import Region, cut, thinned
 from flimctl.model.decays import Decays
 from flimctl.model.maps import Map, flatten_map
+from flimctl.model.pooling import pool_sum
 from flimctl.model.response import GateResponse, Response
 from flimctl.model.status import Status
+from flimctl.parallel import each
 from flimctl.physics.convolution import gate_reach
 from flimctl.physics.detection import Detector, describe_detector
 from flimctl.physics.forward import ForwardModel
@@ -59,8 +61,8 @@ class Setup:
         Whether the calibration's dark counts are the whole background, which then is not fitted.
     min_photons
         Pixels with fewer in the window are too dim.
-    too_dim
-        A flattened map of further pixels that are too dim.
+    refused
+        A flattened map with the status of further pixels that are left out, and 0 elsewhere.
     tail_only
         Leave out the delays that the response reaches, so that its shape does not matter.
     settled
@@ -73,7 +75,7 @@ class Setup:
     window_ns: Window | None = None
     background_is_known: bool = False
     min_photons: float = 0
-    too_dim: NDArray[np.bool_] | None = None
+    refused: NDArray[np.uint8] | None = None
     tail_only: bool = False
     settled: Response | None = None
     known_pool: Pool | None = None
@@ -116,13 +118,13 @@ class Setup:
     @cached_property
     def image(self) -> Image:
         """The counts as the kernels take them, valid for as long as this object lives."""
-        dim = np.float32(0) if self.too_dim is None else self.too_dim * np.float32(Status.TOO_DIM)
+        refused = np.float32(0) if self.refused is None else self.refused
         return Image(
             cube=self._cube[0],
             detector=self.detector,
             used=np.flatnonzero(self.used).astype(np.int32),
             unused=np.flatnonzero(~self.used).astype(np.int32),
-            skipped=np.where(bad_pixels(self.data), np.float32(Status.MASKED), dim),
+            skipped=np.where(bad_pixels(self.data), np.float32(Status.MASKED), refused),
             min_photons=float(self.min_photons),
         )
 
@@ -246,20 +248,40 @@ class Setup:
         )
 
     def binned(self, n: int) -> Setup:
-        """Return this setup with n × n pixels pooled."""
+        """Return this setup with n × n pixels pooled. A pool with a clipped pixel counts as saturated."""
         if n == 1:
             return self
-        return replace(self, data=self.data.bin(n), too_dim=None, known_pool=None, whole=None)
+        pooled = replace(self, data=self.data.bin(n), refused=None, known_pool=None, whole=None)
+        if self.data.kind == "tcspc" or self.detector.piles_up or not (clipped := self._clipped()).any():
+            return pooled
+        return pooled.refusing(pool_sum(clipped, {"y": n, "x": n}).values.ravel() > 0, Status.SATURATED)
+
+    def refusing(self, pixels: NDArray[np.bool_], status: Status) -> Setup:
+        """Return this setup with the `pixels` of a flattened map left out as well, for this reason."""
+        refused = np.where(pixels, np.uint8(status), np.uint8(0) if self.refused is None else self.refused)
+        return replace(self, refused=refused)
+
+    def _clipped(self) -> xr.DataArray:
+        sizes = self.data.pixel_sizes
+        clipped = xr.DataArray(np.empty(tuple(sizes.values()), bool), dims=tuple(sizes))
+        regions = [{}] if self.counts.chunks is None else cut(self.counts, ("y", "x"))
+        # With a window, a block need not estimate its own.
+        raw = replace(self, window_ns=self.window_ns or (-math.inf, math.inf))
+        parts = each((_saturated, raw._cut(region)) for region in regions)
+        for region, part in zip(regions, parts, strict=True):
+            clipped[region] = part
+        return clipped
+
+    def _cut(self, region: Region) -> Setup:
+        sizes, refused = self.data.pixel_sizes, self.refused
+        if refused is not None:
+            refused = xr.Variable(tuple(sizes), refused.reshape(tuple(sizes.values())))[region].values.ravel()
+        return replace(self, data=self.data.isel(region), refused=refused)
 
     def isel(self, region: Region) -> Setup:
         """Return a part of the image, which keeps everything that was estimated for the whole."""
-        sizes, too_dim = self.data.pixel_sizes, self.too_dim
-        if too_dim is not None:
-            too_dim = xr.Variable(tuple(sizes), too_dim.reshape(tuple(sizes.values())))[region].values.ravel()
         return replace(
-            self,
-            data=self.data.isel(region),
-            too_dim=too_dim,
+            self._cut(region),
             settled=self._complete.isel(region).response,
             known_pool=self.pool,
             whole=Whole(self._typical_response, self.response_spread_ns),
@@ -299,3 +321,8 @@ class Setup:
         )
         origin = "estimated" if self.data.response is None else "given"
         return f"{origin}; {' and '.join(self.unknown)} fitted to {scope}"
+
+
+def _saturated(setup: Setup) -> NDArray[np.bool_]:
+    _, status = screen(setup.image, setup.pixels, 0.0)
+    return np.asarray(status == Status.SATURATED).reshape(tuple(setup.data.pixel_sizes.values()))

@@ -13,7 +13,7 @@ class Status(IntEnum):
     """Outside the mask, or a bad pixel of the calibration."""
     TOO_DIM = 2
     SATURATED = 3
-    """Too many gates counted a photon in every frame, so their light is unknown."""
+    """Too many gates counted a photon in every frame, or the decay's top is clipped."""
     INVALID = 4
     """Counts that the noise model cannot produce (NaN, negative), or a NaN in a response map."""
     NOT_CONVERGED = 5

@@ -22,10 +22,11 @@ from flimctl.api import (
     example_decays,
     response_from_dye,
     sampled,
+    screen,
 )
 from flimctl_ann.axis import Axis
-from flimctl_ann.encoding import screen
 from flimctl_ann.inference import predict
+from flimctl_ann.kernel import SATURATED_SHARE
 from flimctl_ann.library import SHIPPED, cache_folder, find_model, named_model
 from flimctl_ann.model import Model, load_model
 from flimctl_ann.training import train_for
@@ -77,7 +78,7 @@ class Ann(PixelAnalysis):
         """Return the maps. ``tau`` names its model in an attribute."""
         model = named_model(self.model, setup) if self.model else find_model(setup, self.preset)
         if model is None:
-            photons, status = screen(setup)
+            photons, status = screen(setup.image, setup.pixels, SATURATED_SHARE)
             # An empty channel is no reason to train.
             if status.all():
                 nothing = {name: np.full_like(photons, np.nan) for name in _UNITS}

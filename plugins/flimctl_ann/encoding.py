@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flimctl.api import Setup, flatten_map
 from flimctl.api import vector as v
 from flimctl_ann.axis import t0_and_width
-from flimctl_ann.kernel import EXTRA_INPUTS, Encoding, encode, scratch_rows, tally_only
+from flimctl_ann.kernel import EXTRA_INPUTS, Encoding, encode, scratch_rows
 from flimctl_ann.recipe import T0, WIDTH, Recipe
 
 MAX_GROUPS = 48
@@ -71,10 +71,3 @@ def features(setup: Setup, code: Encoding, *, for_paper: bool = False) -> NDArra
     values = np.empty((inputs + for_paper * (1 + code.order.size), setup.pixels), np.float32)
     encode(image, code, 0, setup.pixels, v.scratch(scratch_rows(image.cube.delays, inputs)), values)
     return values
-
-
-def screen(setup: Setup) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-    """Return flattened maps of the counts, and of the status that needs no network."""
-    photons, status = np.empty(setup.pixels, np.float32), np.empty(setup.pixels, np.uint8)
-    tally_only(setup.image, setup.pixels, v.scratch(v.tile_rows(setup.image.cube.delays)), photons, status)
-    return photons, status

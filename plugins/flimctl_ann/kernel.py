@@ -25,7 +25,7 @@ BLOCK = 8
 ROOT_OFFSET = 0.375
 # Photons per frame in the brightest gate, and the fewest frames, among the training curves.
 MAX_PILE_UP, MIN_FRAMES = 6.5, 15
-_SATURATED_SHARE = 0.05
+SATURATED_SHARE = 0.05
 MAX_BACKGROUND = 0.85
 # The paper takes the background from this many first gates.
 DARK_GATES = 5
@@ -137,7 +137,7 @@ def _encode(
         total += part
         peak = v.maximum(part * (1.0 / (code.group_stop[group] - first)), peak)
         first = code.group_stop[group]
-    recorded, status = close_tally(image, pixel, counts, tally, _SATURATED_SHARE)
+    recorded, status = close_tally(image, pixel, counts, tally, SATURATED_SHARE)
     # What dead time took brings no information, so such a decay is as noisy as a dimmer one.
     live = live_share(image, tally)
     given_background = v.load_map(code.background, pixel) / total
@@ -193,26 +193,6 @@ def encode(
             inputs[count] = _scale_as_paper(photons, code.order.size)
         for row in range(len(features)):
             v.store_map(features[row], pixel, inputs[row])
-
-
-@v.kernel
-def tally_only(
-    image: Image,
-    pixels: int,
-    memory: NDArray[np.float32],
-    photons: NDArray[np.float32],
-    statuses: NDArray[np.uint8],
-) -> None:
-    """Write each pixel's counts, and its status before any network has seen it."""
-    tally = v.registers()
-    for pixel in range(0, pixels, v.LANES):
-        counts = v.next_group(image.cube, pixel, 0, pixels, v.rows_at(memory.ctypes.data))
-        open_tally(image, pixel, counts, tally)
-        for k in range(image.used.size):
-            read_photons(image, pixel, counts, image.used[k], tally)
-        recorded, status = close_tally(image, pixel, counts, tally, _SATURATED_SHARE)
-        v.store_map(photons, pixel, recorded)
-        v.store_status(statuses, pixel, status)
 
 
 @v.inline

@@ -99,7 +99,9 @@ class Lsq(PixelAnalysis):
             setup = replace(setup, tail_only=True)
         elif self.components > 1 or setup.pixels == 1:
             setup = refine_response(setup, self._species, least_squares=self._least_squares)
-        return replace(setup, too_dim=below_sliding_threshold(setup)) if self.preset == "paper" else setup
+        if self.preset == "paper":
+            return setup.refusing(below_sliding_threshold(setup), Status.TOO_DIM)
+        return setup
 
     def halo(self) -> int | None:
         """Allow blocks, unless a threshold slides across the whole sensor."""

@@ -100,6 +100,24 @@ def test_an_image_with_no_decay_anywhere_gives_no_number_and_says_so(analysis, v
         assert lifetime(flimctl.analyze(data, analysis)).isnull().all()
 
 
+@pytest.mark.parametrize("analysis", ["lsq", "phasor", "ann"])
+@pytest.mark.parametrize("ceiling", [255, 4095])
+def test_a_clipped_decay_gets_no_lifetime_even_in_a_bin(analysis, ceiling):
+    photons = xr.DataArray(np.full((6, 8), 3.0 * ceiling), dims=("y", "x"))
+    photons[2, 5] *= 8
+    data = noisy(G30, GATE, 2.0, photons, 1, shape=(6, 8))
+    data = replace(data, counts=data.counts.clip(max=ceiling))
+    for binning, place in ((1, [2, 5]), (2, [1, 2])):
+        status = flimctl.analyze(data, analysis, binning=binning).status.transpose("y", "x")
+        assert np.argwhere(status.values == Status.SATURATED).tolist() == [place]
+
+
+def test_bright_counts_are_seldom_taken_for_clipped():
+    data = noisy(G200, GATE, 5.0, uniform(15_000, 16_000), 1)
+    assert (data.counts.max("delay") == 255).mean() > 0.01
+    assert (flimctl.analyze(data).status == Status.SATURATED).mean() < 1e-3
+
+
 def test_empty_space_is_seldom_given_a_lifetime():
     data = noisy(G200, GATE, 2.0, (uniform(0, 1) > 0.9) * 5000, 2)
     maps = flimctl.analyze(replace(data, response=None), "lsq")

@@ -68,6 +68,7 @@ def assert_same(maps, local):
         (camera, "phasor", {"median_size": 5}),
         (camera, "ann", {"max_misfit": 100}),
         (lambda: replace(camera(), response=None), "lsq", {"binning": 3}),
+        (lambda: replace(data := camera(), counts=data.counts.clip(max=511)), "lsq", {"binning": 2}),
         (lambda: replace(camera(), response=None), "phasor", {"harmonic": (1, 2)}),
         (scanner, "lsq", {"components": 2, "shared": True}),
         (scanner, "lsq", {"tail": True}),
