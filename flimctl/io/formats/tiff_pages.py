@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from tifffile import TiffFile, TiffPageSeries, imread
 
+from flimctl.errors import InputError
 from flimctl.io.discovery import blaming
 from flimctl.io.reader import check_size
 from flimctl.model.cutting import memory_limit_bytes
@@ -59,5 +60,18 @@ class Pages:
             if self.offset is None:
                 values = imread(self.path, series=self.series, selection=part)
             else:
-                values = np.memmap(self.path, self.stored_dtype, "c", self.offset, self.stored_shape)[part]
+                values = self._stretches(part, self.offset)
             return np.asarray(values, self.stored_dtype.newbyteorder("=")).reshape(own["chunk-shape"])
+
+    def _stretches(self, part: tuple[slice, ...], offset: int) -> NDArray[Any]:
+        """Read a part. Mapping the file would count all pages near those that are touched as memory."""
+        ranges = [range(size)[chosen] for size, chosen in zip(self.stored_shape, part, strict=True)]
+        values = np.empty([len(own) for own in ranges], self.stored_dtype)
+        outer = max((axis for axis, size in enumerate(values.shape) if size < self.stored_shape[axis]), default=0)
+        with self.path.open("rb") as file:
+            for index in np.ndindex(values.shape[:outer]):
+                first = [own[at] for own, at in zip(ranges, (*index, *[0] * values.ndim), strict=False)]
+                file.seek(offset + int(np.ravel_multi_index(first, self.stored_shape)) * values.itemsize)
+                if file.readinto(values[index].reshape(-1).view(np.uint8).data) < values[index].nbytes:
+                    raise InputError("It has become shorter since it was opened. Read it again.")
+        return values
