@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+from matplotlib.figure import Figure
 
 from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
@@ -63,12 +64,22 @@ class Job:
             self.entry.note(files, finished=False)
             yield f"Wrote {files[0]}"
             with _drawing:
-                if figure := draw(data, self.analysis, _drawable(data, maps), self.title):
+                if figure := self._picture(data, maps):
                     with writing(**(target := self._target("png"))) as draft:
                         figure.savefig(draft, dpi=110)
                     files.append(target["path"])
         self.entry.note(files, finished=True)
         yield from (f"Wrote {file}" for file in files[1:])
+
+    def _picture(self, data: Decays, maps: xr.Dataset) -> Figure:
+        """Draw the maps, and a decay unless its image is too large for memory."""
+        images = math.prod(size for dim, size in data.pixel_sizes.items() if dim not in ("y", "x"))
+        if data.counts.chunks is None or data.counts.nbytes / images <= memory_limit_bytes():
+            return draw(data, self.analysis, maps, self.title)
+        region = thinned(maps.sizes, _PICTURE_PIXELS)
+        if region and "pixel_um" in maps.attrs:
+            maps = maps.assign_attrs(pixel_um=maps.attrs["pixel_um"] * next(iter(region.values())).step)
+        return draw(data, self.analysis, maps.isel(region), self.title, with_counts=False)
 
     def _target(self, suffix: str) -> dict[str, Any]:
         """Return where to write. Only what an interrupted attempt at this very job left may be replaced."""
@@ -98,16 +109,3 @@ def _dask_settings(data: Decays, settings: dict[str, str]) -> contextlib.Abstrac
     import dask
 
     return dask.config.set(settings)
-
-
-def _drawable(data: Decays, maps: xr.Dataset) -> xr.Dataset:
-    """Return maps whose picture needs no image in memory that is too large for it."""
-    images = math.prod(size for dim, size in data.pixel_sizes.items() if dim not in ("y", "x"))
-    if data.counts.chunks is None or data.counts.nbytes / images <= memory_limit_bytes():
-        return maps
-    region = thinned(maps.sizes, _PICTURE_PIXELS)
-    # Without amplitudes, the picture shows no decay and reads no counts.
-    maps = maps.isel(region).drop_vars("amplitude", errors="ignore")
-    if region and "pixel_um" in maps.attrs:
-        maps = maps.assign_attrs(pixel_um=maps.attrs["pixel_um"] * next(iter(region.values())).step)
-    return maps

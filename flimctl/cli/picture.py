@@ -10,7 +10,9 @@ from flimctl.plots import overview
 from flimctl.plots.layers import STACK_DIMS, one_image
 
 
-def draw(data: Decays, analysis: Analysis, maps: xr.Dataset, name: str) -> Figure:
+def draw(
+    data: Decays, analysis: Analysis, maps: xr.Dataset, name: str, *, with_counts: bool = True
+) -> Figure:
     """Return a picture of the brightest image, or of the first if the result counts no photons."""
     place = {dim: 0 for dim in STACK_DIMS if dim in data.counts.dims}
     if "photons" in maps:
@@ -19,4 +21,5 @@ def draw(data: Decays, analysis: Analysis, maps: xr.Dataset, name: str) -> Figur
         place |= dict(zip(map(str, totals.dims), map(int, brightest), strict=True))
     maps = one_image(maps.isel(place, missing_dims="ignore"))
     title = ", ".join([name, *(f"{dim} {at}" for dim, at in place.items())])
-    return analysis.plot(maps, title) or overview(maps, data.isel(place), analysis=analysis, title=title)
+    image = data.isel(place) if with_counts else None
+    return analysis.plot(maps, title) or overview(maps, image, analysis=analysis, title=title)

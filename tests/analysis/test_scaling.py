@@ -24,6 +24,7 @@ from flimctl.cli import main
 from flimctl.cli.cluster import connected
 
 SHAPE = (23, 37)
+STACK = [f"--set={text}" for text in ("step_ns=0.504", "period_ns=40", "kind=gated")]
 
 
 @pytest.fixture
@@ -88,6 +89,19 @@ def test_a_huge_image_is_known_from_the_same_sample_in_memory_and_in_blocks(litt
     sampled = flimctl.analyze(scanner(), components=2)
     assert 0 < abs(sampled.response_center_ns - full.response_center_ns) < 0.005
     assert_same(flimctl.analyze(lazy(scanner(), x=20, delay=8), components=2), sampled)
+
+
+def test_the_command_never_holds_a_huge_image(little_memory, monkeypatch):
+    counts = noisy(G30, GATE, 2.0, 2000, 1, shape=(16, 16)).counts.transpose("delay", ...)
+    tifffile.imwrite(path := little_memory / "huge.tif", counts.values, photometric="minisblack")
+    monkeypatch.setattr("flimctl.io.formats.tiff._LAZY_BYTES", 1000)
+    monkeypatch.setattr("flimctl.fitting.setup._SAMPLE_VALUES", 1000)
+    load, sizes = Decays.load, []
+    monkeypatch.setattr(Decays, "load", lambda data: sizes.append(data.counts.size) or load(data))
+    assert main(["analyze", str(path), *STACK, "--out", str(little_memory)]) == 0
+    assert 0 < max(sizes) < counts.size / 2
+    assert abs(xr.load_dataset(little_memory / "huge-lsq.nc").tau.mean() - 2) < 0.05
+    assert (little_memory / "huge-lsq.png").exists()
 
 
 def test_advice_is_about_the_whole_image(little_memory):
@@ -205,12 +219,7 @@ def test_the_command_gives_a_cluster_its_files(cluster, tmp_path, monkeypatch, c
     data = noisy(G30, GATE, 2.0, 2000, 1, shape=(8, 8))
     tifffile.imwrite("good.tif", data.counts.transpose("delay", ...).values, photometric="minisblack")
     Path("bad.tif").write_bytes(Path("good.tif").read_bytes()[:3000])
-    command = [
-        "analyze",
-        "*.tif",
-        *(f"--set={text}" for text in ("step_ns=0.504", "period_ns=40", "kind=gated")),
-    ]
-    command += ["--scheduler", cluster.scheduler.address]
+    command = ["analyze", "*.tif", *STACK, "--scheduler", cluster.scheduler.address]
     assert main(command) == 1
     assert "cannot be reached" in capsys.readouterr().err
     own = cluster.security
