@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+_SLAB_VALUES = 1 << 18
+
 
 def pool_sum(
     array: xr.DataArray, factors: Mapping[Hashable, int], usable: xr.DataArray | None = None
@@ -60,12 +62,26 @@ def _pool(
     if all(step == 1 or size == 1 for size, step in zip(shape, steps, strict=True)):
         whole = tuple(axis for axis, step in enumerate(steps) if step > 1)
         return np.asarray(data.sum(whole, dtype=dtype, keepdims=True, where=True if where is None else where))
-    # One strided add for each place in a block needs no temporary the size of the input.
-    total = np.zeros_like(data, dtype, shape=shape)
-    for offsets in np.ndindex(*np.minimum(steps, data.shape)):
-        place = tuple(slice(offset, None, step) for offset, step in zip(offsets, steps, strict=True))
-        target = total[tuple(slice(size) for size in data[place].shape)]
-        np.add(
-            target, data[place], out=target, casting="unsafe", where=True if where is None else where[place]
-        )
+    # Slabs along the slowest axis keep the partial sums small, and in the processor's cache.
+    order = sorted(range(data.ndim), key=lambda axis: (data.shape[axis] == 1, -abs(data.strides[axis])))
+    total = np.empty_like(data, dtype, shape=shape)
+    source, target, step = data.transpose(order), total.transpose(order), steps[order[0]]
+    rows = max(_SLAB_VALUES // (step * source[0].size), 1)
+    for first in range(0, len(target), rows):
+        part = slice(first * step, (first + rows) * step)
+        slab = source[part] if where is None else np.where(where.transpose(order)[part], source[part], 0)
+        for at, axis in enumerate(order):
+            slab = _pool_along(slab, at, steps[axis], dtype)
+        target[first : first + rows] = slab
     return total
+
+
+def _pool_along(data: NDArray[Any], axis: int, step: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if step == 1:
+        return data
+    data = data.swapaxes(0, axis)
+    total = data[::step].astype(dtype)
+    for offset in range(1, min(step, len(data))):
+        part = data[offset::step]
+        np.add(total[: len(part)], part, out=total[: len(part)], casting="unsafe")
+    return total.swapaxes(0, axis)

@@ -67,7 +67,9 @@ class Pages:
         """Read a part. Mapping the file would count all pages near those that are touched as memory."""
         ranges = [range(size)[chosen] for size, chosen in zip(self.stored_shape, part, strict=True)]
         values = np.empty([len(own) for own in ranges], self.stored_dtype)
-        outer = max((axis for axis, size in enumerate(values.shape) if size < self.stored_shape[axis]), default=0)
+        outer = max(
+            (axis for axis, size in enumerate(values.shape) if size < self.stored_shape[axis]), default=0
+        )
         with self.path.open("rb") as file:
             for index in np.ndindex(values.shape[:outer]):
                 first = [own[at] for own, at in zip(ranges, (*index, *[0] * values.ndim), strict=False)]
