@@ -6,8 +6,10 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
 from flimctl.errors import InputError, suggest
+from flimctl.model.wells import letters_of, on_plate, plate_shape, wells_of
 from flimctl.plots.colours import COLOURS
-from flimctl.plots.wells import ROW_NAMES, plate_shape, well_places
+
+_MOST_LINES = 100
 
 
 def plate_map(
@@ -31,12 +33,13 @@ def plate_map(
             raise InputError(f"The table has no column {name!r}. {suggest(name, map(str, table.columns))}")
     if not pd.api.types.is_numeric_dtype(table[column]):
         raise InputError(f"The column {column!r} does not hold numbers. Choose another.")
-    places = well_places(table["well"])
-    if len(np.unique(places, axis=0)) < len(places):
+    listed = wells_of(table["well"])
+    if len(set(listed)) < len(listed):
         raise InputError("The table has several rows for one well. Reduce it first, with groupby('well').")
-    rows, columns = shape or plate_shape(places)
-    if (places >= (rows, columns)).any() or not (0 < rows <= len(ROW_NAMES) and columns > 0):
-        raise InputError(f"shape is {shape}, which does not hold these wells. Give (rows, columns).")
+    rows, columns = shape or plate_shape(listed)
+    if not (0 < rows <= _MOST_LINES and 0 < columns <= _MOST_LINES):
+        raise InputError(f"The plate has {rows} × {columns} wells. Give up to {_MOST_LINES} each way.")
+    places = np.reshape([on_plate(well, (rows, columns)) for well in listed], (-1, 2))
 
     figure = Figure(figsize=(10, 0.9 + 8.3 * min(rows / columns, 1)), layout="constrained")
     axes = figure.subplots()
@@ -59,7 +62,7 @@ def plate_map(
                 axes.text(across, row, f"{value:#.3g}".rstrip("."), ha="center", va="center", color=ink)
     axes.set(xlim=(-0.6, columns - 0.4), ylim=(rows - 0.4, -0.6), aspect="equal")
     axes.set_xticks(range(columns), [str(number + 1) for number in range(columns)])
-    axes.set_yticks(range(rows), ROW_NAMES[:rows])
+    axes.set_yticks(range(rows), list(map(letters_of, range(rows))))
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=10 if columns <= 24 else 7)
     axes.set_title(title, parse_math=False)
     return figure

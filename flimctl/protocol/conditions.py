@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from flimctl.errors import InputError
-from flimctl.protocol.wells import Well, name_of, on_plate, row_of, well_of
+from flimctl.model.wells import Well, name_of, on_plate, row_of, well_of
 
 type Conditions = dict[Well, dict[str, str | float]]
 type Row = tuple[int, list[str]]

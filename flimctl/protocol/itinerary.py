@@ -15,13 +15,13 @@ from ophyd import Signal
 from flimctl.errors import InputError
 from flimctl.hardware.stage import FocusBase, FocusStageBase
 from flimctl.model.devices import Stage
+from flimctl.model.wells import well_of
 from flimctl.plans.calibration import calibration_acquisition
 from flimctl.plans.detectors import acquisition_for
 from flimctl.plans.focusing import PLANES, autofocus
 from flimctl.plans.series import Series, move, wait_until
 from flimctl.protocol.reading import Protocol
 from flimctl.protocol.sequence import Site
-from flimctl.protocol.wells import well_of
 from flimctl.store.layout import ROW_KEY
 
 MAX_IMAGES = 1_000_000

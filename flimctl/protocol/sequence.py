@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import useq
 
 from flimctl.errors import InputError, suggest, validated
+from flimctl.model.wells import Well, name_of, wells_in
 from flimctl.plans.series import MAX_PLANES
 from flimctl.plans.tiles import MAX_TILES
 from flimctl.protocol.conditions import Conditions
 from flimctl.protocol.document import Document, Keys
-from flimctl.protocol.wells import Well, name_of, wells_in
 
 MAX_TIMES, MAX_RANDOM_POINTS = 100_000, 500
 

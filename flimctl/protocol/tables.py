@@ -12,8 +12,8 @@ from flimctl.analysis.discovery import configure
 from flimctl.analysis.pixelwise import PixelAnalysis
 from flimctl.io.spreadsheet import columns_of
 from flimctl.model.decays import Decays
+from flimctl.model.wells import well_of
 from flimctl.protocol.itinerary import Itinerary
-from flimctl.protocol.wells import well_of
 from flimctl.regions.labels import label_by_intensity
 from flimctl.regions.table import region_table
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 
 from flimctl.errors import InputError
 
@@ -9,6 +10,7 @@ type Well = tuple[int, int]
 """A row and a column, counted from 0."""
 
 _WELL = re.compile(r"([A-Z]{1,2})[ _-]?(\d{1,3})")
+_STANDARD_SHAPES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))
 
 
 def row_of(letters: str) -> int:
@@ -22,10 +24,31 @@ def well_of(name: str) -> Well | None:
     return (row_of(found[1]), int(found[2]) - 1) if found else None
 
 
+def wells_of(names: Iterable[object]) -> list[Well]:
+    """Return the well of each name, or refuse a name that is none."""
+    wells = []
+    for name in names:
+        if not (well := well_of(str(name))) or well[1] < 0:
+            raise InputError(f"{name!r:.40} is not a well. Give a row and a column, such as 'B7'.")
+        wells.append(well)
+    return wells
+
+
+def letters_of(row: int) -> str:
+    """Return A for 0, and AA for 26."""
+    first, last = divmod(row, 26)
+    return f"{chr(64 + first) * bool(first)}{chr(65 + last)}"
+
+
 def name_of(well: Well) -> str:
     """Return a name such as B7."""
-    first, last = divmod(well[0], 26)
-    return f"{chr(64 + first) * bool(first)}{chr(65 + last)}{well[1] + 1}"
+    return f"{letters_of(well[0])}{well[1] + 1}"
+
+
+def plate_shape(wells: Iterable[Well]) -> tuple[int, int]:
+    """Return the rows and columns of the smallest standard plate that has these wells."""
+    rows, columns = (max(side) + 1 for side in zip((0, 0), *wells, strict=True))
+    return next((own for own in _STANDARD_SHAPES if rows <= own[0] and columns <= own[1]), (rows, columns))
 
 
 def on_plate(well: Well, shape: tuple[int, int]) -> Well:
