@@ -32,6 +32,7 @@ from .regions.labels import label_by_intensity as label_by_intensity
 from .regions.labels import label_by_phasor as label_by_phasor
 from .regions.table import region_table as region_table
 from .regions.unmixing import unmix as unmix
+from .reporting.writing import report as report
 from .session import Session as Session
 from .store.calibrations import calibrations as calibrations
 from .store.opening import open_store as open_store

@@ -55,5 +55,9 @@ class Analysis(BaseModel):
         """Return a picture of one image's result, if the usual lifetime map does not suit it."""
         return None
 
+    def methods(self) -> str | None:
+        """Return sentences for a report's methods paragraph. By default it lists the name and settings."""
+        return None
+
     def warm_up(self) -> None:
         """Load or compile whatever would delay the first image of a live run."""

@@ -113,6 +113,17 @@ def _parser() -> argparse.ArgumentParser:
     stitch.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for analyze")
     stitch.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
 
+    report = commands.add_parser("report", parents=[store], help="write one HTML page to explore offline")
+    report.add_argument("source", metavar="FILE_OR_RUN", help="as for analyze")
+    report.add_argument("--with", dest="analysis", default="lsq", metavar="NAME", help="default: lsq")
+    report.add_argument("--irf", metavar="FILE", help="the measured response; by default one is estimated")
+    report.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for analyze")
+    report.add_argument("--title", metavar="TEXT", help="default: the run's sample, or the source's name")
+    report.add_argument(
+        "--out", type=Path, default=Path(), metavar="PATH", help="FILE.html or a folder; default: this folder"
+    )
+    report.add_argument("--overwrite", action="store_true", help="replace a page that is there")
+
     calibrate = commands.add_parser(
         "calibrate", parents=[store, profile], help="calibrate a detector on two dyes"
     )

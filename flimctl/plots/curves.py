@@ -1,5 +1,6 @@
 """Recorded decays beside their fits, in the detector's own counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from flimctl.plots.layers import flattened
 
 # More bins than a screen can show are added up.
 MOST_BINS = 512
+_BY_PIXEL = ("counts", "model", "floor", "per_frame")
 
 
 class Curves(NamedTuple):
@@ -33,6 +35,16 @@ class Curves(NamedTuple):
     gain: float
     per_frame: NDArray[np.float32]
     frame_scale: NDArray[np.float32]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Curves]) -> Curves:
+        """Return the decays of all parts."""
+        whole: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_PIXEL}
+        return parts[0]._replace(**whole)
+
+    def some(self, pixels: slice) -> Curves:
+        """Return a part of the decays."""
+        return self._replace(**{name: getattr(self, name)[pixels] for name in _BY_PIXEL})
 
     def deviations(self) -> NDArray[np.floating]:
         """Return each count's standard deviation under the model."""
