@@ -7,9 +7,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
+from xarray.backends import H5NetCDFStore
+from xarray.backends.locks import HDF5_LOCK
 
 from flimctl.io.layers import plain
 
@@ -19,9 +20,17 @@ def write_netcdf(path: Path, data: xr.Dataset) -> None:
     data = data.copy()
     for attrs in (data.attrs, *(values.attrs for values in data.variables.values())):
         attrs.update({key: _attribute(value) for key, value in attrs.items()})
-    # A cluster cannot share the open file.
-    with _Shielded(path, "w+") as file, dask.config.set(scheduler="synchronous"):
-        data.to_netcdf(file, engine="h5netcdf")
+    with _Shielded(path, "w+") as file:
+        if not any(values.chunks for values in data.variables.values()):
+            # to_netcdf would import Dask's cluster code to choose a lock, which takes most of a second.
+            with H5NetCDFStore.open(file, "w", lock=HDF5_LOCK) as store:
+                data.dump_to_store(store)
+            return
+        import dask
+
+        # A cluster cannot share the open file.
+        with dask.config.set(scheduler="synchronous"):
+            data.to_netcdf(file, engine="h5netcdf")
 
 
 def _attribute(value: Any) -> object:
