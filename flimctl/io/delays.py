@@ -11,6 +11,8 @@ from flimctl.errors import InputError
 from flimctl.io.reader import Positive, Reader
 
 NS_PER_UNIT = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
+NUMBER = r"(?<!\d)\d+(?:[.,]\d+)?(?:e[+-]?\d+)?"
+"""A number in a header. A search never starts within its digits, which would take quadratic time."""
 
 _SPELLINGS = {"p": "ps", "n": "ns", "u": "us", "µ": "us", "μ": "us", "micro": "us", "m": "ms", "": "s"}
 # A letter that could not be decoded may have been µ, so the s after it is no second.
@@ -30,7 +32,7 @@ def time_unit(text: str) -> str | None:
 
 def stated_period_ns(text: str) -> float | None:
     """Return the period from a line such as ``Repetition rate: 80 MHz``. A bare number is not enough."""
-    value = r"[^\w\n]*(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)[^\w\n]*"
+    value = rf"[^\w\n]*({NUMBER})[^\w\n]*"
     name = r"(?:rep(?:etition)?\.?|sync|laser)[ _\t]*(?:rate|freq(?:uency)?)"
     if match := re.search(rf"{name}{value}([kMG]?)Hz", text, re.I):
         rate_hz = float(match[1].replace(",", ".")) * {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}[match[2].lower()]

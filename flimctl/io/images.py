@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flimctl.errors import InputError
 from flimctl.io.discovery import blaming, check_exists
-from flimctl.io.reader import check_size, narrowed
+from flimctl.io.reader import check_size, check_stored, narrowed
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
@@ -84,6 +84,9 @@ def check_complete(file: TiffFile) -> None:
     handle.seek(file.pages.next_page_offset or handle.size)
     complete = handle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
     for series in file.series if complete else ():
+        if not series.is_multifile:
+            # Zstandard shrinks empty images the most. Uncompressed pixels may have one bit.
+            check_stored(series.nbytes, handle.size, 8 if series.keyframe.compression == 1 else 1 << 15)
         if series.dataoffset is not None:
             complete &= series.is_multifile or series.dataoffset + series.nbytes <= handle.size
             continue

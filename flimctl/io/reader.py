@@ -19,6 +19,9 @@ from flimctl.model.photons import Photons
 
 MAX_BYTES = 1 << 33
 MAX_PIXELS = 1 << 26
+DEFLATE_RATIO = 1032
+"""The most that zip and gzip can compress by."""
+_HARMLESS_BYTES = 1 << 24
 
 type Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -76,6 +79,21 @@ def check_size(sizes: Mapping[str, int], dtype: DTypeLike, remedy: str = "Export
             f"{MAX_BYTES >> 30} GiB and {MAX_PIXELS >> 20} megapixels. If that size is wrong, the header is "
             f"damaged. {remedy}"
         )
+
+
+def check_stored(size_bytes: int, file_bytes: int, ratio: int = 1) -> None:
+    """Refuse, before they are allocated, counts that a file could not hold even if compressed by `ratio`."""
+    if size_bytes > max(ratio * file_bytes, _HARMLESS_BYTES):
+        raise InputError(
+            f"Its header claims {size_bytes:,} bytes of counts, but it has only {file_bytes:,}. "
+            "It is truncated or damaged. Copy it again."
+        )
+
+
+def check_length(path: Path, most_bytes: int, remedy: str) -> None:
+    """Refuse a file that is too long to be parsed as a whole."""
+    if (size_bytes := path.stat().st_size) > most_bytes:
+        raise InputError(f"It has {size_bytes >> 20:,} MiB, over the limit of {most_bytes >> 20:,}. {remedy}")
 
 
 def narrowed(counts: NDArray[Any]) -> NDArray[Any]:

@@ -4,12 +4,16 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain, filterfalse
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimctl.errors import InputError
+from flimctl.model.delay import MAX_DELAYS
 
+_MAX_LINES = 2 * MAX_DELAYS
+_MAX_LINE_CHARACTERS = 1 << 17
 _SEPARATORS = "\t;,| "
 _NUMBER = re.compile(
     r"[+\-−]?(?:\d{1,3}(?:[.,'\u2019 \xa0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d+|\.)?(?:[eE][+-]?\d+)?"
@@ -31,11 +35,18 @@ class Table:
 def find_table(text: str, decimal: str | None = None) -> Table:
     """Return the table in `text`. Titles, comments, empty rows, a footer and columns of words are skipped."""
     lines = text.splitlines()
+    if len(lines) > _MAX_LINES:
+        raise InputError(f"It has {len(lines):,} lines, over the limit of {_MAX_LINES:,}. Sum adjacent bins.")
+    if (longest := max(map(len, lines), default=0)) > _MAX_LINE_CHARACTERS:
+        raise InputError(
+            f"It has a line of {longest:,} characters, over the limit of {_MAX_LINE_CHARACTERS:,}. "
+            "Keep each decay in a column, and fewer in one file."
+        )
     numbered = [line for line in lines if re.match(r"""[\s"',;|]*[+\-−]?[.,]?\d""", line)] or lines
     sample = numbered[len(numbered) // 2 :][:50]
     separator = max(_SEPARATORS, key=lambda separator: sum(_fit(_cells(line, separator)) for line in sample))
     rows = [_cells(line, separator) for line in lines]
-    patterns = [tuple(at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell)) for row in rows]
+    patterns = [_number_columns(row) for row in rows]
     columns, found = next(iter(Counter(filter(None, patterns)).most_common(1)), ((), 0))
     if found < 3:
         raise InputError(
@@ -66,6 +77,10 @@ def find_table(text: str, decimal: str | None = None) -> Table:
     return Table("\n".join(lines[:first]), [names[at] for at in columns], _numbers(cells, body, decimal))
 
 
+def _number_columns(row: list[str]) -> tuple[int, ...]:
+    return tuple([at for at, cell in enumerate(row) if cell.isdecimal() or _NUMBER.fullmatch(cell)])
+
+
 def _is_damaged(row: list[str], columns: tuple[int, ...]) -> bool:
     """Tell a row with a bad cell from a title, a comment or a footer, which have words in its place."""
     cells = [row[at] if at < len(row) else "" for at in columns]
@@ -81,7 +96,7 @@ def _is_damaged(row: list[str], columns: tuple[int, ...]) -> bool:
 def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = line.strip().replace("\t", " ")
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    return list(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
 
 
 def _fit(cells: list[str]) -> int:
@@ -94,7 +109,7 @@ def _names(lines: list[str], separator: str, width: int) -> list[str]:
     for line in reversed(lines):
         line = line.lstrip("#%/ ")
         # Between spaces, the unit in "Time (ns)" is no column of its own.
-        cells = _cells(re.sub(r"\s+(?=[(\[])", "", line) if separator == " " else line, separator)
+        cells = _cells(re.sub(r"(?<!\s)\s+(?=[(\[])", "", line) if separator == " " else line, separator)
         if any(cells[width:]) or len(cells) < min(width, 2) or any(map(_NUMBER.fullmatch, cells)):
             break
         units = any(names)
@@ -109,13 +124,17 @@ def _numbers(cells: list[list[str]], body: list[int], decimal: str | None) -> ND
     other = "," if decimal == "." else "."
     plain = str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(f"{other}'\u2019 \xa0\u202f"))
     grouped = re.compile(rf"[+\-−]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{decimal}]\d+)?")
-    for at, row in zip(body, cells, strict=True):
-        for cell in row:
-            if cell.count(decimal) > 1 or (other in cell and not grouped.fullmatch(cell)):
-                raise InputError(
-                    f"Line {at + 1} has {cell!r}, but the decimal mark is {decimal!r}. Use only one mark."
-                )
-    values = np.array([[float(cell.translate(plain)) for cell in row] for row in cells])
+    text = "\n".join(map("\t".join, cells))
+    # Only cells with two marks, or with the other one, can be wrong.
+    for found in re.finditer(
+        rf"(?<![^\t\n])[^\t\n.,]*+(?:[{other}]|[{decimal}][^\t\n.,]*+[.,])[^\t\n]*", text
+    ):
+        if not grouped.fullmatch(found[0]):
+            raise InputError(
+                f"Line {body[text.count('\n', 0, found.start())] + 1} has {found[0]!r}, but the decimal mark "
+                f"is {decimal!r}. Use only one mark."
+            )
+    values = np.array(text.translate(plain).split(), np.float64).reshape(len(cells), -1)
     if not np.isfinite(values).all():
         raise InputError(
             f"Line {body[np.isinf(values).any(1).argmax()] + 1} holds an endless number. Correct it."
@@ -127,7 +146,7 @@ def _decimal_mark(cells: list[list[str]]) -> str:
     """Tell a decimal mark from one that groups thousands, by the numbers that have only one reading."""
     votes: Counter[str] = Counter()
     doubtful = []
-    for cell in (cell for row in cells for cell in row):
+    for cell in filterfalse(str.isdecimal, chain.from_iterable(cells)):
         if _MAYBE_GROUPED.fullmatch(cell):
             doubtful.append(cell)
         elif marks := re.findall("[.,]", cell):

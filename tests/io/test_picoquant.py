@@ -152,8 +152,9 @@ def test_a_frame_whose_beginning_was_missed_is_left_out(ptu):
 
 def test_a_wrong_number_of_lines_is_noticed(ptu):
     path = ptu(shape=(3, 5))
-    with pytest.warns(FlimctlWarning, match="Frames have 6 lines"):
-        assert flimctl.read(path).counts.attrs["photons_outside_image"] == IMAGE[3:].sum()
+    with pytest.raises(InputError, match="frames have 6 lines"):
+        flimctl.read(path)
+    assert flimctl.read(path, shape=(3, 5)).counts.attrs["photons_outside_image"] == IMAGE[3:].sum()
     np.testing.assert_array_equal(flimctl.read(path, shape=[6, 5]).counts, IMAGE)
     np.testing.assert_array_equal(flimctl.read(path, line_repeats=2).counts, IMAGE[::2] + IMAGE[1::2])
 

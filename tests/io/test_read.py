@@ -2,6 +2,10 @@ import json
 import os
 import subprocess
 import sys
+import time
+import tracemalloc
+import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,6 +55,10 @@ def files(tmp_path_factory):
     pixels = [list(enumerate(pixel)) for pixel in COUNTS.reshape(30, BINS).tolist()]
     header = {"laser_period_ns": 12.5, "image_height": 6, "image_width": 5}
     (folder / "a.json").write_text(json.dumps({"header": header, "data": [pixels]}))
+    rows = "".join(
+        f"{at / 2};{count};1.234,5\n".replace(".", ",", 1) for at, count in enumerate(COUNTS[0, 0])
+    )
+    (folder / "a.csv").write_text(f"Repetition rate: 80 MHz\nTime (ns);Decay;Prompt\n{rows}")
     return folder
 
 
@@ -74,6 +82,106 @@ def test_a_truncated_file_is_refused_or_complete(files, name, kept):
     except InputError as error:
         outcome = str(path) in str(error)
     assert outcome
+
+
+def read_within_caps(path, **keywords):
+    """Return the decays or the refusal, which must come within 5 processor seconds and 128 MB."""
+    tracemalloc.start()
+    began = time.process_time()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            outcome = flimctl.read(path, **keywords)
+    except InputError as error:
+        outcome = error
+    finally:
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert time.process_time() - began < 5
+    assert peak_bytes < 128e6
+    assert not isinstance(outcome, InputError) or path.name in str(outcome)
+    return outcome
+
+
+@pytest.mark.parametrize("name", [*NAMES, "a.csv"])
+def test_a_damaged_file_is_read_or_refused_within_caps(files, name):
+    content, path, random = (files / name).read_bytes(), files / f"damaged-{name}", np.random.default_rng(0)
+    keywords = STACK if path.suffix in (".tif", ".ics", ".lif") else {}
+    patches = [b"\0" * 4, b"\xff" * 4, b"\xff\xff\xff\x7f", b"\0\0\x10\0", b"\x88\x13", b"99999", b"-", b"["]
+    flimctl.read(files / name, **keywords)
+    refused = 0
+    for _ in range(int(os.environ.get("FLIMCTL_FUZZ_ROUNDS", 25))):
+        damaged = bytearray(content)
+        for _ in range(random.integers(1, 12)):
+            patch = patches[random.integers(len(patches))] if random.random() < 0.7 else random.bytes(1)
+            at = random.integers(min(len(content), 2 ** random.integers(6, 16)))
+            damaged[at : at + len(patch)] = patch
+        path.write_bytes(damaged)
+        refused += isinstance(read_within_caps(path, **keywords), InputError)
+    assert refused
+
+
+def claiming_tiff(path, **options):
+    tifffile.imwrite(path, np.ones((8, 6, 5), np.uint16), photometric="minisblack", metadata=None, **options)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for page in file.pages:
+            for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+                page.tags[tag].overwrite(8000)
+
+
+def claiming_ics(path, **options):
+    write_ics(path, COUNTS, ["layout order bits x y t"], **options)
+    path.write_bytes(path.read_bytes().replace(b"16\t25\t5\t6", b"16\t8000\t8000\t6"))
+
+
+def claiming_lif(path):
+    content = write_lif(path, {"gates": COUNTS}).read_bytes()
+    path.write_bytes(content[:9] + b"\xff" * 4 + content[13:])
+
+
+def sparse(path, size_bytes):
+    with path.open("wb") as file:
+        file.truncate(size_bytes)
+
+
+HUGE_LINES = 4_000_000
+EVENTS = scan_events(COUNTS[None, None])
+JSON_HEADER = '{"header": {"laser_period_ns": 12.5, "image_height": 4000, "image_width": 4000}, "data": %s}'
+TOO_MUCH = {
+    "claim.ptu": (lambda path: write_ptu(path, EVENTS, (HUGE_LINES, 5)), "claims 4,000,000 lines"),
+    "claim.pt3": (
+        lambda path: write_pt3(path, EVENTS, (3, 3, 3, 1, 2, 0, 5, HUGE_LINES)),
+        "claims 4,000,000",
+    ),
+    "claim.tif": (claiming_tiff, "header claims"),
+    "claim-zip.tif": (partial(claiming_tiff, compression="zlib"), "header claims"),
+    "claim.ics": (claiming_ics, "header claims"),
+    "claim-zip.ics": (partial(claiming_ics, compress=True), "header claims"),
+    "claim.lif": (claiming_lif, "damaged"),
+    "claim.json": (lambda path: path.write_text(JSON_HEADER % "[[[]]]"), "4000 × 4000"),
+    "endless.ics": (
+        lambda path: path.write_text("\t\nics_version\t2.0\n" + f"history\t{'x' * 90}\n" * 10**5),
+        "1 MiB",
+    ),
+    "nested.json": (lambda path: path.write_text(JSON_HEADER % ("[" * 10**6)), "damaged"),
+    "long.json": (lambda path: sparse(path, 2**30 + 1), "over the limit"),
+    "long.txt": (lambda path: sparse(path, 2**24 + 1), "over the limit"),
+    "rows.txt": (lambda path: path.write_text("1\n" * 4_000_000), "lines, over the limit"),
+    "columns.txt": (lambda path: path.write_text(("1 " * 100_000 + "\n") * 40), "over the limit"),
+    "digits.txt": (
+        lambda path: path.write_text(f"a {'1' * 50_000}{' ' * 50_000}b\n1 9\n2 7\n3 4"),
+        "step_ns",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TOO_MUCH)
+def test_what_is_past_the_limits_is_refused_within_caps(files, tmp_path, name):
+    (write, message), path = TOO_MUCH[name], tmp_path / name
+    read_image(files / "a.ptu")
+    write(path)
+    refusal = read_within_caps(path, **STACK if path.suffix in (".tif", ".ics") else {})
+    assert isinstance(refusal, InputError)
+    assert message in str(refusal)
 
 
 @pytest.mark.parametrize("suffix", ["ptu", "pt3", "sdt", "tif", "ics", "lif", "json", "txt"])

@@ -4,7 +4,7 @@ import sdtfile
 from writers import cube, write_sdt
 
 import flimctl
-from flimctl import FlimctlWarning, InputError
+from flimctl import InputError
 
 COUNTS = cube(6, 5, 32)
 
@@ -72,7 +72,7 @@ def test_decays_that_run_backwards(sdt):
     decay = np.roll(5000 * np.exp(-np.arange(256) / 40), 30).astype(int)
     np.testing.assert_array_equal(flimctl.read(sdt(decay)).counts, decay)
     path = sdt(decay[::-1])
-    with pytest.warns(FlimctlWarning, match="reverse_delay=True"):
+    with pytest.raises(InputError, match="reverse_delay=True"):
         flimctl.read(path)
     np.testing.assert_array_equal(flimctl.read(path, reverse_delay=True).counts, decay)
     np.testing.assert_array_equal(flimctl.read(path, reverse_delay=False).counts, decay[::-1])

@@ -9,15 +9,17 @@ import numpy as np
 import xarray as xr
 
 from flimctl.errors import InputError
-from flimctl.io.reader import Reader, Recording, check_size
+from flimctl.io.reader import Reader, Recording, check_length, check_size
 
 _BINS = 256
+_MAX_FILE_BYTES = 1 << 30
 
 
 class FlimLabsReader(Reader):
     """For each channel and pixel, a list of bins and their counts. The bins divide the period evenly."""
 
     def read(self, path: Path) -> Recording:
+        check_length(path, _MAX_FILE_BYTES, "Export one channel at a time.")
         content = json.loads(path.read_bytes())
         match content:
             case {"header": {"image_height": int(height), "image_width": int(width)} as header}:

@@ -1,6 +1,7 @@
 """Image Cytometry Standard files: version 1 with its .ids file, and version 2."""
 
 import gzip
+import math
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 
 from flimctl.errors import InputError
 from flimctl.io.delays import stated_period_ns, time_unit
-from flimctl.io.reader import Recording, check_size
+from flimctl.io.reader import DEFLATE_RATIO, Recording, check_size, check_stored
 from flimctl.io.stacks import StackReader
 
 type Header = dict[tuple[str, str], list[str]]
 
+_MAX_HEADER_BYTES = 1 << 20
 _AXES = {"x": "X", "y": "Y", "z": "Z", "t": "T", "time": "T", "c": "C", "ch": "C", "micro-time": "H"}
 _UM_PER_UNIT = {
     "m": 1e6,
@@ -69,6 +71,10 @@ def _header(file: IO[bytes]) -> tuple[Header, str]:
         lines.append(line)
         if line.strip() and "ics_version" not in "".join(lines[:2]):
             raise InputError("It is not an ICS file: it does not begin with ics_version. Check its suffix.")
+        if file.tell() > _MAX_HEADER_BYTES:
+            raise InputError(
+                f"Its header does not end within {_MAX_HEADER_BYTES >> 20} MiB. Export it again."
+            )
     header: Header = {}
     for words in (line.split() for line in lines):
         if words[:1] == ["ics_version"]:
@@ -117,6 +123,9 @@ def _pixels(path: Path, offset: int, header: Header, bits: int, shape: list[int]
         )
     dtype = np.dtype(f"{'<' if value('byte_order', '1') == '1' else '>'}{kind[layout]}{bits // 8}")
     check_size({f"axis {at}": size for at, size in enumerate(shape)}, dtype)
+    check_stored(
+        math.prod(shape) * dtype.itemsize, path.stat().st_size, DEFLATE_RATIO if compression == "gzip" else 1
+    )
     values = np.empty(shape, dtype)
     with path.open("rb") as file:
         file.seek(offset)

@@ -1,5 +1,7 @@
 """Leica LIF files, on liffile."""
 
+import io
+import os
 from pathlib import Path
 
 from liffile import LifFile
@@ -7,6 +9,13 @@ from liffile import LifFile
 from flimctl.errors import InputError
 from flimctl.io.reader import Recording, check_size
 from flimctl.io.stacks import StackReader
+
+
+class _Bounded(io.BufferedReader):
+    """liffile reads as much as a header claims, which an ordinary file would allocate first."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, os.fstat(self.fileno()).st_size))
 
 
 class LifReader(StackReader):
@@ -21,7 +30,7 @@ class LifReader(StackReader):
     image: int | str | None = None
 
     def read(self, path: Path) -> Recording:
-        with LifFile(path) as file:
+        with _Bounded(path.open("rb", buffering=0)) as handle, LifFile(handle) as file:
             images = list(file.images)
             chosen = [
                 image

@@ -1,6 +1,5 @@
 """What PicoQuant's containers share: a header that must be checked, then T3 records."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from flimctl.errors import FlimctlWarning, InputError, validated
+from flimctl.errors import InputError, validated
 from flimctl.io.reader import Positive, Reader, Recording, check_size
 from flimctl.io.t3.decoder import T3Decoder, T3Histogram, T3Photons
 from flimctl.io.t3.kernels import Records, Table
@@ -159,6 +158,13 @@ class T3Reader(Reader):
                 f"It is an image, but no line starts on marker input {inputs[0]}. Inputs with markers: "
                 f"{', '.join(seen) or 'none'}. Give line_start=, line_stop= and frame_marker=."
             )
+        if (
+            not self.shape
+            and 100 * (lines := np.count_nonzero(markers["mask"] & roles.line_start)) < shape[0]
+        ):
+            raise InputError(
+                f"Its header claims {shape[0]:,} lines, but it holds {lines}. Give shape=(lines, pixels)."
+            )
         if not (roles.line_stop or line_pulses):
             raise InputError("No marker ends its lines. Give line_stop=, or the time per pixel as dwell_s=.")
         if roles.line_stop and 0 < (usual := usual_line_pulses(markers, roles)) < shape[1]:
@@ -186,14 +192,13 @@ class T3Reader(Reader):
         }
 
     def _leading_lines(self, found: Table, lines: int) -> int:
-        """Return the lines of a frame whose beginning was missed. Warn if frames have another height."""
+        """Return the lines of a frame whose beginning was missed. Refuse frames of another height."""
         expected, most = lines * self.line_repeats, int(found.max())
         # A few lines more are the mirror's return, and one short frame is a scan that was stopped.
-        if most > 1.1 * expected + 2 or (most < 0.9 * expected and np.count_nonzero(found == most) > 1):
-            warnings.warn(
-                f"Frames have {most} lines, but the image has {expected}. Give shape=(lines, pixels), or "
-                "line_repeats= if each line was scanned more than once.",
-                FlimctlWarning,
-                stacklevel=2,
+        differs = most > 1.1 * expected + 2 or (most < 0.9 * expected and np.count_nonzero(found == most) > 1)
+        if differs and not self.shape:
+            raise InputError(
+                f"Its frames have {most} lines, but its header says {expected}. Give shape=(lines, pixels), "
+                "or line_repeats= if each line was scanned more than once."
             )
         return int(found[0]) if found[0] < min(expected, most) else 0

@@ -1,7 +1,6 @@
 """Becker & Hickl SDT files, on sdtfile."""
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,8 +11,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from sdtfile import SdtFile
 from sdtfile.sdtfile import DataBlock
 
-from flimctl.errors import FlimctlWarning, InputError
-from flimctl.io.reader import Reader, Recording, check_size, narrowed
+from flimctl.errors import InputError
+from flimctl.io.reader import DEFLATE_RATIO, Reader, Recording, check_size, check_stored, narrowed
 
 _MAX_CURVES = 128
 
@@ -30,7 +29,7 @@ class SdtReader(Reader):
     shape
         Lines and pixels per line, where the header does not give them.
     reverse_delay
-        Whether the bins run backwards in time. Left out, decays that seem to do so get a warning.
+        Whether the bins run backwards in time. Left out, decays that seem to do so are refused.
     """
 
     block: NonNegativeInt | None = None
@@ -55,11 +54,9 @@ class SdtReader(Reader):
         # Some hundred lines show the decay's shape as well as all of them.
         decay = counts[:, :: max(shape[0] // 128, 1)].sum((0, 1, 2), dtype=np.int64)
         if self.reverse_delay is None and _runs_backwards(decay):
-            warnings.warn(
-                f"The decays in {path.name} rise slowly and fall at once. If time runs backwards in this "
-                "file, give reverse_delay=True; if not, reverse_delay=False.",
-                FlimctlWarning,
-                stacklevel=2,
+            raise InputError(
+                "Its decays rise slowly and fall at once. If time runs backwards in this file, give "
+                "reverse_delay=True; if not, reverse_delay=False."
             )
         coords: dict[str, Any] = {"delay": np.arange(shape[-1]) * bin_ns}
         if curves > 1:
@@ -116,6 +113,9 @@ def _load(block: DataBlock) -> NDArray[Any]:
     end = int(block.header.data_offs) + int(block.header.block_length)
     if not block.compressed and end > block.parent.filesize:
         raise InputError(f"It is truncated: block {block.index} ends beyond the file. Copy it again.")
+    check_stored(
+        block.size * block.dtype.itemsize, block.parent.filesize, DEFLATE_RATIO if block.compressed else 1
+    )
     return block.asarray()
 
 

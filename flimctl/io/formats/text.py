@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from flimctl.errors import InputError
-from flimctl.io.delays import NS_PER_UNIT, DelayReader, counts_bins, stated_period_ns, time_unit
-from flimctl.io.reader import Recording, narrowed
+from flimctl.io.delays import NS_PER_UNIT, NUMBER, DelayReader, counts_bins, stated_period_ns, time_unit
+from flimctl.io.reader import Recording, check_length, narrowed
 from flimctl.io.table import Table, find_table
 
-_VALUE = r"(?P<value>\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)"
+_MAX_FILE_BYTES = 1 << 24
+_VALUE = rf"(?P<value>{NUMBER})"
 _UNIT = r"(?P<unit>ps|ns)"
 _PER_BIN = r" ?(?:/|per) ?(?:ch|bin)[a-z]*"
 _WIDTH = r"(?:(?:bin|channel)[ _]?(?:width|size)|resolution)"
@@ -51,6 +52,7 @@ class TextReader(DelayReader):
             raise ValueError(str(error)) from None
 
     def read(self, path: Path) -> Recording:
+        check_length(path, _MAX_FILE_BYTES, "Save images as TIFF, and fewer decays in one file.")
         table = find_table(path.read_text(self.encoding, errors="replace"), self.decimal)
         axis, channels = _roles(table)
         rows = table.values if axis is None else table.values[np.argsort(table.values[:, axis])]
@@ -96,7 +98,7 @@ def _roles(table: Table) -> tuple[int | None, list[int]]:
     # Rows may be out of order, or repeat a delay.
     if axis is None and (np.mean(np.diff(columns[0]) > 0) > 0.9 or _is_even(np.sort(columns[0]))):
         axis = 0
-    channels = [at for at in range(len(columns)) if at != axis and at not in numbering + named]
+    channels = sorted(set(range(len(columns))) - {axis, *numbering, *named})
     if any(not np.array_equal(columns[at], columns[named[0]]) for at in named):
         raise InputError("It has several different columns of delays. Keep one in each file.")
     if not channels:
