@@ -138,7 +138,7 @@ class Decays:
             own = {dim: at for dim, at in chosen.items() if (name, dim) != ("counts", "delay")}
             return value.isel(own, missing_dims="ignore")
 
-        return self._rebuilt(self.counts.isel(chosen), select)
+        return replace(self, counts=self.counts.isel(chosen), **_changed(self, select))
 
     def load(self) -> Self:
         """Return these decays with their counts in memory."""
@@ -209,7 +209,6 @@ class Decays:
     ) -> Self:
         """Return the decays that `add` makes by summing over `sizes`, without bad pixels."""
         usable = self._usable(sizes)
-        counts = add(self.counts, None if usable.all() else usable)
         members = add(usable, None)
         even = int(members.min()) == int(members.max())
 
@@ -231,25 +230,23 @@ class Decays:
             if not isinstance(value, xr.DataArray) or not set(value.dims) & set(sizes):
                 return value
             known = usable & value.notnull()
-            return add(value.where(known, 0), None) / add(known, None).where(lambda n: n > 0)
+            mean = add(value.where(known, 0), None) / add(known, None).where(lambda n: n > 0)
+            return mean.astype(np.result_type(value.dtype, np.float32))
 
-        return self._rebuilt(counts, pool, numbers=(*_ADDED, "read_noise", "tau_floor_ns"))
+        # The maps come first, so that their temporary arrays are gone before the counts need room.
+        maps = _changed(self, pool, numbers=(*_ADDED, "read_noise", "tau_floor_ns"))
+        return replace(self, counts=add(self.counts, None if usable.all() else usable), **maps)
 
-    def _rebuilt(
-        self, counts: xr.DataArray, change: Callable[[str, Any], Map], numbers: Iterable[str] = ()
-    ) -> Self:
-        """Return a copy with new counts, and `change` applied to every map and to the named `numbers`."""
 
-        def changes(owner: Any) -> dict[str, Any]:
-            changed: dict[str, Any] = {}
-            for name, value in _fields(owner):
-                if is_dataclass(value) and not isinstance(value, type):
-                    changed[name] = replace(value, **changes(value))
-                elif isinstance(value, xr.DataArray) or (name in numbers and value is not None):
-                    changed[name] = change(name, value)
-            return changed
-
-        return replace(self, counts=counts, **changes(self))
+def _changed(owner: Any, change: Callable[[str, Any], Map], numbers: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the fields that result from applying `change` to every map and to the named `numbers`."""
+    changed: dict[str, Any] = {}
+    for name, value in _fields(owner):
+        if is_dataclass(value) and not isinstance(value, type):
+            changed[name] = replace(value, **_changed(value, change, numbers))
+        elif isinstance(value, xr.DataArray) or (name in numbers and value is not None):
+            changed[name] = change(name, value)
+    return changed
 
 
 def _fields(owner: Any) -> Iterator[tuple[str, Any]]:

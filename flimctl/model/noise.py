@@ -19,10 +19,6 @@ class Poisson:
         if not 0 <= self.dead_time_ns <= 1e5:
             raise InputError(f"dead_time_ns is {self.dead_time_ns!r}. Give it in ns: usually 1 to 200.")
 
-    def times(self, records: int) -> Poisson:
-        """Return the noise of a sum of this many records."""
-        return self
-
 
 @dataclass(frozen=True)
 class Binomial:
@@ -35,10 +31,6 @@ class Binomial:
 
     def __post_init__(self) -> None:
         check_map("frames", self.frames, positive=True)
-
-    def times(self, records: int) -> Binomial:
-        """Return the noise of a sum of this many records."""
-        return Binomial(self.frames * records)
 
 
 @dataclass(frozen=True)
@@ -58,10 +50,6 @@ class Analog:
         if not isinstance(self.gain, int | float):
             raise InputError("gain must be one number: the camera's units per photon.")
         check_map("gain", self.gain, positive=True)
-
-    def times(self, records: int) -> Analog:
-        """Return the noise of a sum of this many records."""
-        return Analog(self.offset * records, self.gain, self.read_noise * records**0.5)
 
 
 type Noise = Poisson | Binomial | Analog

@@ -82,13 +82,12 @@ class Sweeps(Source):
         return module.concatenate(pieces) if len(pieces) > 1 else pieces[0]
 
     def _sum(self, rows: Any, sizes: Mapping[str, int], coords: xr.Dataset) -> Decays:
-        each, sweeps = self._decays(rows[:1], sizes, coords), len(rows)
-        dtype = np.min_scalar_type(sweeps * np.iinfo(rows.dtype).max) if rows.dtype.kind == "u" else None
-        counts = each.counts.copy(data=rows.sum(axis=0, dtype=dtype))
+        each = self._decays(rows[:1], sizes, coords)
+        sweeps = xr.DataArray(rows, {"delay": each.delay_ns}, ("time", "delay", "y", "x"))
+        total = replace(each, counts=sweeps).sum("time")
         assert each.exposure_s is not None
-        return self._calibrated(
-            replace(each, counts=counts, noise=each.noise.times(sweeps), exposure_s=each.exposure_s * sweeps)
-        )
+        counts = each.counts.copy(data=total.counts.data)
+        return self._calibrated(replace(total, counts=counts, exposure_s=each.exposure_s * len(rows)))
 
     def _calibrated(self, data: Decays) -> Decays:
         return with_gates(data, self.calibration.maps) if self.calibration else data
