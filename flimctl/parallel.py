@@ -61,12 +61,12 @@ def each[Result](tasks: Iterable[tuple[Callable[[Any], Result], Piece]]) -> Iter
 
 
 def progress[Item](items: Iterable[Item], total: int, unit: str) -> Iterable[Item]:
-    """Show a bar on a terminal, once the work has taken two seconds."""
+    """Show a bar for several items, unless this is a worker."""
     if total < 2 or on_worker():
         return items
-    from tqdm.auto import tqdm
+    from flimctl.progress import bar
 
-    return tqdm(items, total=total, unit=unit, delay=2, disable=None, leave=False)
+    return bar("Analysing", total, unit, iterable=items)
 
 
 def _submitted(client: Any, function: Callable[[Any], object], piece: Piece) -> Any:

@@ -61,7 +61,7 @@ def test_a_batch_outlasts_a_bad_file_and_a_rerun_does_only_the_rest(cells, tmp_p
         code = main(["analyze", "**/*.ptu", "--out", "maps", *more])
         return code, capsys.readouterr().out.splitlines()[-1]
 
-    monkeypatch.setattr("flimctl.cli.job.draw", lambda *_: None)
+    monkeypatch.setattr("flimctl.cli.picture.draw", lambda *_: None)
     whole = Path(cells).read_bytes()
     Path("later").mkdir()
     Path("later", cells).write_bytes(whole)
@@ -86,7 +86,7 @@ def test_a_batch_outlasts_a_bad_file_and_a_rerun_does_only_the_rest(cells, tmp_p
 
 def test_an_interrupted_source_is_finished_under_its_own_name(cells, tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr("flimctl.cli.job.draw", Mock(side_effect=KeyboardInterrupt))
+        patched.setattr("flimctl.cli.picture.draw", Mock(side_effect=KeyboardInterrupt))
         assert main(["analyze", cells]) == 130
     assert main(["analyze", cells]) == 0
     assert sorted(path.name for path in tmp_path.glob("*-lsq*")) == ["cells é-lsq.nc", "cells é-lsq.png"]

@@ -108,6 +108,9 @@ def _apply(analysis: Analysis, prepared: Callable[[int], Analysis], data: Decays
         maps, notes = _by_block(channels, data)
     else:
         maps, notes = _by_piece(channels, data)
+    if (acquired := data.counts.coords.get("acquired")) is not None:
+        notes = [(place, text) for place, text in notes if acquired.isel(place, missing_dims="ignore").any()]
+        maps.attrs.pop("warning", None)
     maps = trimmed(maps)
     maps.attrs = provenance(analysis, data) | maps.attrs | _warning(notes)
     missing = {

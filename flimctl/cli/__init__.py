@@ -1,6 +1,8 @@
 """The ``flimctl`` command. Each subcommand is a module with a ``run(args)``, imported only when used."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -12,6 +14,9 @@ from flimctl.errors import FlimctlError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit code."""
+    if argv is None:
+        # Collecting the libraries' objects one by one would delay the exit by half a second.
+        atexit.register(gc.freeze)
     try:
         args = _parser().parse_args(argv)
         return importlib.import_module(f"flimctl.cli.{args.command}").run(args) or 0

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from flimctl.cli.job import Job
 from flimctl.errors import FlimctlError
+from flimctl.progress import bar
 
 _NAMED_FAILURES = 5
 
@@ -20,7 +19,7 @@ class Batch:
         self._sources = sources
         self._failed: list[str] = []
         self._skipped = 0
-        self._bar = tqdm(total=sources, unit="source", delay=2, disable=sources < 2 or None, leave=False)
+        self._bar = bar("Sources", sources, "source", disable=sources < 2 or None)
 
     @contextlib.contextmanager
     def attempt(self, title: str) -> Iterator[None]:

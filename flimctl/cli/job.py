@@ -6,21 +6,22 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
-from matplotlib.figure import Figure
 
 from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
 from flimctl.cli.ledger import Entry
-from flimctl.cli.picture import draw
 from flimctl.cli.summary import summary
 from flimctl.io.atomic import writing
 from flimctl.io.export import export
 from flimctl.io.read import read
 from flimctl.model.cutting import memory_limit_bytes, thinned
 from flimctl.model.decays import Decays
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PICTURE_PIXELS = 1 << 21
 # A worker may have several threads, and Matplotlib's fonts are shared.
@@ -73,6 +74,8 @@ class Job:
 
     def _picture(self, data: Decays, maps: xr.Dataset) -> Figure:
         """Draw the maps, and a decay unless its image is too large for memory."""
+        from flimctl.cli.picture import draw
+
         images = math.prod(size for dim, size in data.pixel_sizes.items() if dim not in ("y", "x"))
         if data.counts.chunks is None or data.counts.nbytes / images <= memory_limit_bytes():
             return draw(data, self.analysis, maps, self.title)

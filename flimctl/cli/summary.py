@@ -29,6 +29,8 @@ def summary(data: Decays, maps: xr.Dataset) -> Iterator[str]:
             medians = [_median(part) for part in (values.transpose(*each, ...) if each else [values])]
             if not np.isnan(medians).all():
                 yield f"Median {name}: {', '.join(f'{median:.3f}' for median in medians)} ns"
+    if "chi2" in maps and np.isfinite(chi2 := _median(maps["chi2"])):
+        yield f"Median chi2: {chi2:.2f}, which is near 1 if the components, response and noise are right"
     if "warning" in maps.attrs:
         yield f"Warning: {maps.attrs['warning']}"
 

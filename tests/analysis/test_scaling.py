@@ -177,6 +177,8 @@ def test_a_warning_names_its_image():
     counts = data.counts.where((data.counts.time != 3) | (data.counts.channel != 1), 0)
     with pytest.warns(flimctl.FlimctlWarning, match="^At time 3, channel 1: [^\n]*$"):
         flimctl.analyze(lazy(replace(data, counts=counts), time=2, channel=1))
+    never_taken = counts.assign_coords(acquired=counts.time != 3)
+    assert "warning" not in flimctl.analyze(replace(data, counts=never_taken)).attrs
 
 
 @pytest.fixture(scope="module")
