@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = [
-    *("lsq", "phasor", "memory", "records", "published", "commands", "scaling"),
+    *("lsq", "phasor", "memory", "records", "published", "commands", "scaling", "everything"),
     *("camera", "live", "scan", "calibration", "mosaic", "drivers"),
     *("ann", "ann_limits", "bnp", "bnp_ranks"),
 ]

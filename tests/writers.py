@@ -80,11 +80,11 @@ def write_ptu(path, events, shape=None, record_type=GENERIC, **changed):
     return path
 
 
-def write_pt3(path, events, image=()):
+def write_pt3(path, events, image=(), bin_ns=0.5):
     records = encode(events, PICOHARP)
     text = b"PicoHarp 300".ljust(16, b"\0") + b"2.0".ljust(6 + 18 + 12 + 18 + 2 + 256, b"\0")
     binary = struct.pack("<18i", 0, 32, 1, 1, 0, 3, *[0] * 12) + bytes(8 * 8 + 3 * 12 + 4 * 4 + 20)
-    board = bytes(16 + 8 + 6 * 4) + struct.pack("<f", 0.5) + bytes(2 * 4 + 4 * 6 * 4)
+    board = bytes(16 + 8 + 6 * 4) + struct.pack("<f", bin_ns) + bytes(2 * 4 + 4 * 6 * 4)
     mode = struct.pack(f"<{9 + len(image)}i", 0, 0, 0, 80_000_000, 0, 0, 0, records.size, len(image), *image)
     path.write_bytes(text + binary + board + mode + records.tobytes())
     return path
