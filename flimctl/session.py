@@ -108,10 +108,8 @@ class Session:
     def record(self, name: str, document: Any) -> None:
         """Store a document and tell the analyses. Subscribe this to a RunEngine of your own."""
         self._check_open()
-        # An event's data is already on disk, so workers can start while it is catalogued.
-        takers = (self._analyses, self._recorder) if name == "event" else (self._recorder, self._analyses)
-        for take in takers:
-            take(name, document)
+        self._recorder(name, document)
+        self._analyses(name, document)
         if self._forwarder:
             self._forwarder.wait() if name == "stop" else self._forwarder.note()
 

@@ -7,8 +7,6 @@ import shutil
 import sqlite3
 import tempfile
 import threading
-import time
-import uuid
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,9 +20,14 @@ from flimctl.errors import InputError
 from flimctl.store.arrays import uri_of
 from flimctl.store.calibrations import is_calibration, records
 from flimctl.store.folder import DATABASES, Claim, Folder, follow, tables_uri
+from flimctl.store.journal import aborted, catch_up
 from flimctl.store.nodes import list_maps
 from flimctl.store.records import list_records
 from flimctl.store.runs import Catalogues, make_catalogues
+
+logger = logging.getLogger(__name__)
+
+_ROOM_BYTES = 20_000_000
 
 default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
 # The server has a handler of its own, and would announce itself on the terminal.
@@ -56,7 +59,7 @@ class Store(Catalogues):
                 cls._open[folder.root] = cls(folder, writable)
             store = cls._open[folder.root]
             if writable:
-                store._recover()
+                store.recover()
             store._users += 1
             return store
 
@@ -90,28 +93,39 @@ class Store(Catalogues):
                 blocks = int((record.place / "maps.json").exists())
                 list_maps(self.folder, self.calibrations, record.uid, record.place, blocks, record.entry())
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         """Close the runs of writers that died, and delete the results that they left half done."""
         for claim in filter(Claim.lock, self.folder.claims()):
-            with self.folder.writing():
-                run, result = self.acquisitions.get(claim.uid), self.results.get(claim.uid)
-                if run is not None and "stop" not in run.metadata:
-                    stop = {
-                        "uid": str(uuid.uuid4()),
-                        "run_start": claim.uid,
-                        "time": time.time(),
-                        "exit_status": "abort",
-                        "reason": "The acquiring process ended before the run did.",
-                    }
-                    list_records(run)
-                    run.update_metadata({"stop": stop})
-                elif run is None and (result is None or "stop" not in result.metadata):
-                    if result is not None:
-                        result.delete(recursive=True, external_only=False)
-                    shutil.rmtree(self.folder.results / claim.uid, ignore_errors=True)
-            if run is not None and is_calibration(run.metadata["start"]):
-                self.list_calibrations()
+            try:
+                self._tidy(claim)
+            except BaseException:
+                claim.abandon()
+                raise
             claim.finish()
+
+    def _tidy(self, claim: Claim) -> None:
+        with self.folder.writing():
+            try:
+                catch_up(self.acquisitions, claim, self.folder.root)
+            except Exception as error:
+                if shutil.disk_usage(self.folder.root).free < _ROOM_BYTES:
+                    raise InputError(f"The disk of {self.folder.root} is full. Make room on it.") from error
+                # A document that Tiled refuses must not lock everybody out of the store.
+                kept = claim.journal.replace(self.folder.root / f"refused-{claim.journal.name}")
+                logger.warning(
+                    "Run %s is not whole: %r. Its documents are in %s.", claim.uid[:8], error, kept
+                )
+            run, result = self.acquisitions.get(claim.uid), self.results.get(claim.uid)
+            if run is not None:
+                list_records(run)
+                if "stop" not in run.metadata:
+                    run.update_metadata({"stop": aborted(claim.uid)})
+            elif result is None or "stop" not in result.metadata:
+                if result is not None:
+                    result.delete(recursive=True, external_only=False)
+                shutil.rmtree(self.folder.results / claim.uid, ignore_errors=True)
+        if run is not None and is_calibration(run.metadata["start"]):
+            self.list_calibrations()
 
     def release(self) -> None:
         """Undo one `open`. The last closes the files."""

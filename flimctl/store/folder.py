@@ -124,6 +124,7 @@ class Claim:
     def __init__(self, mark: Path) -> None:
         self.uid = mark.name
         self.mark = mark
+        self.journal = mark.with_suffix(".jsonl")
         self._lock = FileLock(mark.with_suffix(".lock"), blocking=False, thread_local=False)
 
     def lock(self) -> bool:
@@ -147,6 +148,7 @@ class Claim:
 
     def finish(self) -> None:
         """Remove the mark."""
+        self.journal.unlink(missing_ok=True)
         self.mark.unlink(missing_ok=True)
         self._lock.release()
         # Windows refuses while another process is trying the lock.
