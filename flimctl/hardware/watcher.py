@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from flimctl.processes import start_module
+
 if TYPE_CHECKING:
     from flimctl.profile import Profile
 
@@ -25,15 +27,7 @@ def watching(lights: Profile) -> Iterator[None]:
     if not lights.devices:
         yield
         return
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, str(os.getpid())],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(str(entry or os.curdir) for entry in sys.path)},
-        # Out of reach of whatever ends this process's group or its terminal.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-    ) as process:
+    with start_module(__name__, str(os.getpid()), stdout=subprocess.DEVNULL, detached=True) as process:
         assert process.stdin
         try:
             process.stdin.write(pickle.dumps(lights))
