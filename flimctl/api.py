@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from flimctl import vector
 from flimctl.analysis.base import Analysis
+from flimctl.analysis.decaywise import DecayAnalysis
 from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps, sampled
 from flimctl.errors import FlimctlError, InputError, suggest, validated
@@ -101,6 +102,7 @@ __all__ = [
     "Calibration",
     "CameraBase",
     "Control",
+    "DecayAnalysis",
     "Decays",
     "DeviceError",
     "Fit",

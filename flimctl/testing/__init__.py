@@ -1,5 +1,6 @@
 """Conformance checks for the authors of extensions. The built-in ones pass the same."""
 
-from flimctl.testing.devices import check_device
+import lazy_loader
 
-__all__ = ["check_device"]
+# An analysis's tests must not have to wait for Bluesky.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from flimctl.hardware.stage import Positioner
 from flimctl.hardware.tcspc import TcspcBase
 from flimctl.model.devices import DeviceError, Raster
 from flimctl.testing import detectors
-from flimctl.testing.requiring import Lit, refused, require
+from flimctl.testing.requiring import Lit, refused, require, run_checks, words_for
 
 _STEP_UM = 10.0
 
@@ -46,17 +47,13 @@ def check_device(device: Instrument, *, lit: Lit | None = None) -> list[str]:
     """
     source = getattr(device, "laser", device)
     seen = lit or (source.emission.get if isinstance(source, ShutterBase) else lambda: False)
-    passed, failed = [], []
-    for check in (check for kind, checks in _CHECKS.items() if isinstance(device, kind) for check in checks):
-        name = check.__name__.strip("_").replace("_", " ")
-        try:
-            with _tidied(device):
-                check(device, seen)
-            passed.append(name)
-        except Exception as error:
-            failed.append(f"{name}: {error}" if isinstance(error, AssertionError) else f"{name}: {error!r}")
-    require(not failed, "\n- ".join([f"{device!r} fails {len(failed)} of its checks.", *failed]))
-    return passed
+
+    def run(check: Callable[[Any, Lit], None]) -> None:
+        with _tidied(device):
+            check(device, seen)
+
+    own = [check for kind, checks in _CHECKS.items() if isinstance(device, kind) for check in checks]
+    return run_checks(repr(device), {words_for(check): partial(run, check) for check in own})
 
 
 @contextlib.contextmanager
