@@ -6,7 +6,7 @@ import sys
 NAMES = [
     *("lsq", "phasor", "memory", "records", "published", "commands", "scaling", "everything"),
     *("camera", "live", "scan", "calibration", "mosaic", "drivers"),
-    *("ann", "ann_limits", "bnp", "bnp_ranks"),
+    *("ann", "ann_limits", "bnp", "bnp_ranks", "extending"),
 ]
 
 for name in NAMES:

@@ -6,13 +6,13 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 from flimctl.errors import FlimctlError, InputError, suggest, validated
+from flimctl.extensions import folders_of, installed, load
 from flimctl.hardware.instrument import Control, Instrument
 from flimctl.hardware.laser import LaserBase
 from flimctl.hardware.shutter import ShutterBase
@@ -171,17 +171,19 @@ class Attempt:
 
 def installed_profiles() -> dict[str, Path]:
     """Return the file of every installed profile, by name."""
-    folders = [Path(str(files(point.module))) for point in entry_points(group="flimctl.profiles")]
+    folders = [
+        folder for point in entry_points(group="flimctl.profiles") for folder in folders_of(point.module)
+    ]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
 
 
 def load_profile(profile: str | os.PathLike[str], overrides: Overrides | None = None) -> Profile:
     """Read a profile, given by name or by path. `overrides` replaces settings, by device."""
-    installed = installed_profiles()
-    path = installed.get(str(profile)) or Path(profile).expanduser().resolve()
+    known = installed_profiles()
+    path = known.get(str(profile)) or Path(profile).expanduser().resolve()
     if not path.is_file():
         raise InputError(
-            f"{str(profile)!r} is neither a file nor an installed profile. {suggest(str(profile), installed)}"
+            f"{str(profile)!r} is neither a file nor an installed profile. {suggest(str(profile), known)}"
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 1_000_000} MB, so it is not a profile.")
@@ -207,18 +209,11 @@ def load_profile(profile: str | os.PathLike[str], overrides: Overrides | None = 
 def _driver(name: str, table: Mapping[str, Any]) -> type[Instrument]:
     if not name.isidentifier():
         raise InputError(f"The device name {name!r} must be letters, digits and underscores.")
-    installed = entry_points(group="flimctl.devices")
     wanted = str(table.get("driver", ""))
-    if wanted not in installed.names:
+    if wanted not in (known := installed("device")):
         problem = f"driver = {wanted!r} is not installed" if wanted else "'driver' is required"
-        raise InputError(f"Device {name!r}: {problem}. {suggest(wanted, installed.names)}")
-    try:
-        driver = installed[wanted].load()
-    except Exception as error:
-        raise DeviceError(f"The driver {wanted!r} failed to import: {error!r}. Reinstall it.") from error
-    if not (isinstance(driver, type) and issubclass(driver, Instrument)):
-        raise DeviceError(f"The entry point {wanted!r} must name a subclass of flimctl.api.Instrument.")
-    return driver
+        raise InputError(f"Device {name!r}: {problem}. {suggest(wanted, known)}")
+    return load("device", wanted, Instrument, DeviceError)
 
 
 def _linked_type(driver: type[Instrument], key: str) -> Any:

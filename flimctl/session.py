@@ -19,6 +19,7 @@ from flimctl.analysis.live import Analyses, results
 from flimctl.errors import FlimctlError, FlimctlWarning, InputError
 from flimctl.hardware.exits import Attentive, pause_on_ctrl_c
 from flimctl.hardware.watcher import watching
+from flimctl.isolation import DEFAULT_TIMEOUT_S, isolating
 from flimctl.profile import Overrides, load_profile
 from flimctl.store.address import Address, StorePlace, folder_for
 from flimctl.store.destination import destination
@@ -65,13 +66,12 @@ class Session:
         *,
         api_key: str | None = None,
         overrides: Overrides | None = None,
-        analysis_timeout_s: float = 600.0,
+        analysis_timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> None:
-        if not 0 < analysis_timeout_s <= 1e6:
-            raise InputError(f"analysis_timeout_s is {analysis_timeout_s}. Give up to a million seconds.")
         self.profile = described = load_profile(profile, overrides)
         self.dyes: dict[str, Any] = dict(described.dyes)
         with contextlib.ExitStack() as stack:
+            stack.enter_context(isolating(analysis_timeout_s))
             # The devices come first, so that a wrong profile leaves no empty store behind.
             hardware = stack.enter_context(contextlib.ExitStack())
             hardware.enter_context(watching(described.lights()))

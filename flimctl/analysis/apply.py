@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from flimctl.analysis.base import Analysis
-from flimctl.analysis.discovery import AnalysisLike, configure, identity
+from flimctl.analysis.checking import maps_from, naming, prepared
+from flimctl.analysis.discovery import AnalysisLike, configure
 from flimctl.analysis.pixelwise import PixelAnalysis
 from flimctl.analysis.provenance import provenance
 from flimctl.analysis.stack import Stack
@@ -53,8 +54,9 @@ def analyze(
     """
     configured = configure(analysis, **settings)
     sources = [as_decays(source) for source in (data if isinstance(data, list) else [data])]
-    prepared = _prepared(configured, sources)
-    results = [_apply(configured, prepared, source) for source in sources]
+    with naming(configured):
+        by_channel = _prepared(configured, sources)
+        results = [_apply(configured, by_channel, source) for source in sources]
     for maps in results:
         if "warning" in maps.attrs:
             warnings.warn(maps.attrs["warning"], FlimctlWarning, stacklevel=2)
@@ -63,7 +65,8 @@ def analyze(
 
 def apply(analysis: Analysis, data: Decays) -> xr.Dataset:
     """Run `analysis` on each image of `data`, and return the stacked maps with their provenance."""
-    return _apply(analysis, _prepared(analysis, [data]), data)
+    with naming(analysis):
+        return _apply(analysis, _prepared(analysis, [data]), data)
 
 
 def as_decays(source: object) -> Decays:
@@ -96,12 +99,12 @@ def _prepared(analysis: Analysis, sources: list[Decays]) -> Callable[[int], Anal
         for data, place in progress(chosen, len(chosen), "image"):
             yield data.isel(place) if place else data
 
-    return cache(lambda channel: analysis.prepare(images(channel)))
+    return cache(lambda channel: prepared(analysis, images(channel)))
 
 
-def _apply(analysis: Analysis, prepared: Callable[[int], Analysis], data: Decays) -> xr.Dataset:
+def _apply(analysis: Analysis, by_channel: Callable[[int], Analysis], data: Decays) -> xr.Dataset:
     looped = _looped(analysis, data)
-    channels = [prepared(channel) for channel in range(looped.get("channel", 1))]
+    channels = [by_channel(channel) for channel in range(looped.get("channel", 1))]
     if data.counts.chunks is None:
         maps, notes = _by_image(channels, data)
     elif _needs_blocks(analysis, data, math.prod(looped.values())):
@@ -130,14 +133,6 @@ def _warning(notes: Notes) -> dict[str, str]:
     return {"warning": "\n".join(lines[:_MAX_NOTES] + more)} if lines else {}
 
 
-def _checked(analysis: Analysis, data: Decays) -> xr.Dataset:
-    maps: object = analysis.analyze(data)
-    if not isinstance(maps, xr.Dataset):
-        name, _ = identity(type(analysis))
-        raise AnalysisError(f"The analysis {name!r} returned a {type(maps).__name__}, not an xarray.Dataset.")
-    return maps
-
-
 def _noted(place: Index, maps: xr.Dataset) -> Notes:
     return [(place, maps.attrs["warning"])] if "warning" in maps.attrs else []
 
@@ -145,12 +140,12 @@ def _noted(place: Index, maps: xr.Dataset) -> Notes:
 def _by_image(channels: list[Analysis], data: Decays) -> tuple[xr.Dataset, Notes]:
     """Analyse data in memory."""
     if not (looped := _looped(channels[0], data)):
-        maps = _checked(channels[0], data)
+        maps = maps_from(channels[0], "analyze", data)
         return maps, _noted({}, maps)
     stack, places, notes = Stack(looped), _places(looped), []
     for place in progress(places, len(places), "image"):
         analysis = channels[place.get("channel", 0)]
-        maps = padded(_checked(analysis, data.isel(place)), analysis.max_sizes)
+        maps = padded(maps_from(analysis, "analyze", data.isel(place)), analysis.max_sizes)
         stack.put(place, maps)
         notes += _noted(place, maps)
     return stack.maps(), notes
@@ -189,9 +184,9 @@ def _by_block(channels: list[Analysis], data: Decays) -> tuple[xr.Dataset, Notes
         if isinstance(analysis, PixelAnalysis):
             # What is estimated for the whole image is settled first, so every block gets the same.
             whole: Any = analysis.setup(image)
-            work: Callable[[Any], xr.Dataset] = analysis.maps_of
+            work: Callable[[Any], xr.Dataset] = partial(maps_from, analysis, "maps_of")
         else:
-            whole, work = image, partial(_checked, analysis)
+            whole, work = image, partial(maps_from, analysis, "analyze")
         sizes = {dim: size for dim, size in whole.counts.sizes.items() if dim in ("y", "x")}
         stack = stack or Stack(looped | sizes, memory_limit_bytes())
         regions, halo = cut(whole.counts, list(sizes)), analysis.halo() or 0

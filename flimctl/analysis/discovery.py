@@ -1,32 +1,25 @@
 """Finding an analysis by its entry point."""
 
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 
 from flimctl.analysis.base import Analysis
 from flimctl.errors import AnalysisError, InputError, suggest, validated
+from flimctl.extensions import installed, load, version_of
 
 type AnalysisLike = str | Analysis | type[Analysis]
 
 
-@cache
 def installed_analyses() -> dict[str, EntryPoint]:
     """Return the entry point of every installed analysis, without importing any."""
-    return {point.name: point for point in entry_points(group="flimctl.analyses")}
+    return installed("analysis")
 
 
 def analysis_class(name: str) -> type[Analysis]:
     """Import the analysis that is installed as `name`."""
-    installed = installed_analyses()
-    if name not in installed:
-        raise InputError(f"No analysis named {name!r} is installed. {suggest(name, installed)}")
-    try:
-        loaded = installed[name].load()
-    except Exception as error:
-        raise AnalysisError(f"The analysis {name!r} failed to import: {error!r}. Reinstall it.") from error
-    if not (isinstance(loaded, type) and issubclass(loaded, Analysis)):
-        raise AnalysisError(f"The entry point {name!r} must name a subclass of flimctl.api.Analysis.")
-    return loaded
+    if name not in (known := installed_analyses()):
+        raise InputError(f"No analysis named {name!r} is installed. {suggest(name, known)}")
+    return load("analysis", name, Analysis, AnalysisError)  # type: ignore[type-abstract]
 
 
 def configure(analysis: AnalysisLike, /, **settings: object) -> Analysis:
@@ -38,6 +31,8 @@ def configure(analysis: AnalysisLike, /, **settings: object) -> Analysis:
         analysis = analysis_class(analysis)
     elif not (isinstance(analysis, type) and issubclass(analysis, Analysis)):
         raise InputError(f"{analysis!r:.80} is not an analysis. Give a name such as 'lsq', or an Analysis.")
+    if missing := sorted(analysis.__abstractmethods__):
+        raise AnalysisError(f"The analysis {identity(analysis)[0]!r} has no method {missing[0]}. Write it.")
     return validated(analysis, settings, owner=identity(analysis)[0])
 
 
@@ -46,5 +41,5 @@ def identity(analysis: type[Analysis]) -> tuple[str, str]:
     """Return the name and version of an analysis: its entry point's, or its class name."""
     for name, point in installed_analyses().items():
         if point.attr == analysis.__name__ and f"{analysis.__module__}.".startswith(f"{point.module}."):
-            return name, point.dist.version if point.dist else "unknown"
+            return name, version_of(point)
     return analysis.__name__, "unknown"

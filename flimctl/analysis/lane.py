@@ -12,6 +12,7 @@ import xarray as xr
 
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.blocks import Analyst, Block, Blocks
+from flimctl.analysis.checking import failure_of
 from flimctl.analysis.discovery import identity
 from flimctl.analysis.provenance import settings_json
 from flimctl.analysis.worker import Worker
@@ -301,7 +302,7 @@ class Lane:
     def _fail(self, job: Job, error: Exception) -> None:
         where = f"The analysis {self._name!r} failed on run {job.source.uid[:8]}."
         if type(error) is AnalysisError:
-            error.args = (f"{where} {error}",)
+            error.args = (f"{where} {str(error).removeprefix(f'{failure_of(self.analysis)}. ')}",)
         elif not isinstance(error, FlimctlError):
             error.add_note(where)
         if not self._cancelled:

@@ -11,9 +11,11 @@ from event_model import RunRouter
 from flimctl.analysis.apply import apply
 from flimctl.analysis.base import Analysis
 from flimctl.analysis.blocks import Blocks
+from flimctl.analysis.checking import is_kept_apart, naming
 from flimctl.analysis.discovery import AnalysisLike, configure, identity, installed_analyses
 from flimctl.analysis.lane import Lane, OnMaps, recipe
 from flimctl.errors import FlimctlWarning, InputError, suggest
+from flimctl.isolation import MAX_TIMEOUT_S, time_limit_s
 from flimctl.store.calibrations import is_calibration
 from flimctl.store.catalog import Store
 from flimctl.store.following import Following
@@ -26,8 +28,6 @@ from flimctl.store.source import Source
 
 logger = logging.getLogger(__name__)
 
-_NO_TIMEOUT_S = 1e6
-
 
 def results(run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> xr.Dataset:
     """Return the maps of a stored run, Dask-backed, as `Session.results` does but with no instrument.
@@ -35,7 +35,7 @@ def results(run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> 
     Maps that the store lacks are computed, and are stored if it can be written.
     """
     store = Catalogues.of(run)
-    maps = Analyses(store, _NO_TIMEOUT_S).results(run, analysis, settings)
+    maps = Analyses(store, MAX_TIMEOUT_S).results(run, analysis, settings)
     if "warning" in maps.attrs:
         warnings.warn(maps.attrs["warning"], FlimctlWarning, stacklevel=2)
     return maps
@@ -118,7 +118,8 @@ class Analyses:
         # Workers read files, and a run that came from elsewhere has its calibration in the catalogue.
         if not (isinstance(self._store, Store) and self._store.writable) or ORIGIN_KEY in run.metadata:
             return apply(analysis, whole_run(source, layout))
-        lane = Lane(self._store, analysis, timeout_s=self._timeout_s, label=label)
+        timeout_s = min(self._timeout_s, time_limit_s()) if is_kept_apart(analysis) else self._timeout_s
+        lane = Lane(self._store, analysis, timeout_s=timeout_s, label=label)
         lane.offer(source, layout, ended=True)
         _finish(lane)
         maps = lane.wait(source.uid)
@@ -138,6 +139,7 @@ class Analyses:
 
 def _finish(lane: Lane) -> None:
     try:
-        lane.finish()
+        with naming(lane.analysis):
+            lane.finish()
     finally:
         lane.cancel()

@@ -34,7 +34,7 @@ class Stack:
             self._allocate(place, maps)
         if set(maps.data_vars) != set(self._variables):
             raise AnalysisError(
-                f"The analysis returned {list(maps.data_vars)} after {list(self._variables)}. "
+                f"It returned {list(maps.data_vars)} after {list(self._variables)}. "
                 "Every image needs the same variables."
             )
         for name, (dims, array, _) in self._variables.items():

@@ -20,18 +20,14 @@ import cloudpickle
 from tqdm.auto import tqdm
 
 from flimctl.errors import AnalysisError
+from flimctl.processes import ending, start_module
 
 
 class Worker:
     """Holds an object in another process, and calls it."""
 
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(str(entry or os.curdir) for entry in sys.path)},
-        )
+        self._process = start_module(__name__, stdout=subprocess.PIPE)
 
     @property
     def alive(self) -> bool:
@@ -62,16 +58,20 @@ class Worker:
             self.kill()
             if late.is_set():
                 raise AnalysisError(
-                    f"It took over {timeout_s:g} s for one image. If that is normal for it, "
-                    "raise analysis_timeout_s of the Session."
+                    f"It took over {timeout_s:g} s. If that is normal for it, "
+                    "raise analysis_timeout_s of the Session, or --timeout of the command."
                 ) from None
-            raise AnalysisError(f"Its process crashed with exit code {self._process.returncode}.") from None
+            raise AnalysisError(f"Its process {ending(self._process.returncode)}.") from None
+        except KeyboardInterrupt:
+            # Its answer would be taken for that of the next call.
+            self.kill()
+            raise
         finally:
             watchdog.cancel()
             watchdog.join()
         if failure:
             raise _rebuilt(*failure)
-        return answer
+        return pickle.loads(answer)
 
     def kill(self) -> None:
         """End the process, from any thread."""
@@ -110,7 +110,7 @@ def _serve() -> None:
     held: Any = None
     while True:
         request = requests.get()
-        answer, failure = None, None
+        answer, failure = pickle.dumps(None), None
         try:
             if held is None:
                 held = pickle.loads(request)
@@ -118,7 +118,7 @@ def _serve() -> None:
                 # Otherwise a collection now and then walks all that was imported, and delays one answer.
                 gc.freeze()
             else:
-                answer = held(pickle.loads(request))
+                answer = cloudpickle.dumps(held(pickle.loads(request)))
         except BaseException as error:
             pickled = b""
             with contextlib.suppress(Exception):

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from flimctl.errors import FlimctlError
+from flimctl.isolation import DEFAULT_TIMEOUT_S, isolating
+
+_IMPORT_TIMEOUT_S = 60.0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,14 +20,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Collecting the libraries' objects one by one would delay the exit by half a second.
         atexit.register(gc.freeze)
     try:
-        args = _parser().parse_args(argv)
-        return importlib.import_module(f"flimctl.cli.{args.command}").run(args) or 0
-    except (FlimctlError, OSError, MemoryError) as error:
-        print(f"flimctl: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("flimctl: interrupted", file=sys.stderr)
+        # --help may import a plugin.
+        with isolating(_IMPORT_TIMEOUT_S):
+            args = _parser().parse_args(argv)
+        with isolating(getattr(args, "timeout", DEFAULT_TIMEOUT_S)):
+            return importlib.import_module(f"flimctl.cli.{args.command.replace('-', '_')}").run(args) or 0
+    except KeyboardInterrupt as interrupt:
+        print("flimctl: interrupted", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         return 130
+    except Exception as error:
+        from flimctl.extensions import explained
+
+        if not (text := explained(error)):
+            raise
+        print(f"flimctl: {text}", file=sys.stderr)
+        return 1
 
 
 class _AnalyzeHelp(argparse.Action):
@@ -33,7 +42,7 @@ class _AnalyzeHelp(argparse.Action):
         parser.print_help()
         # Without --with, the answer comes at once: no analysis is imported.
         if args.analysis:
-            from flimctl.cli.analyze import settings_help
+            from flimctl.cli.plugins import settings_help
 
             print(f"\n{settings_help(args.analysis)}")
         parser.exit()
@@ -95,6 +104,26 @@ def _parser() -> argparse.ArgumentParser:
     analyze.add_argument(
         "-h", "--help", action=_AnalyzeHelp, nargs=0, help="show this; after --with NAME, its settings too"
     )
+
+    export = commands.add_parser("export", parents=[store], help="write maps or decays for other programs")
+    export.add_argument("source", metavar="FILE_OR_RUN", help="as for analyze, or maps in .nc or .ome.zarr")
+    export.add_argument("out", type=Path, metavar="OUT", help="ends in .ome.tif, .ome.zarr, .nc or .csv")
+    content = export.add_mutually_exclusive_group()
+    content.add_argument("--with", dest="analysis", metavar="NAME", help="whose maps to write; default: lsq")
+    content.add_argument("--decays", action="store_true", help="write the raw counts")
+    export.add_argument("--irf", metavar="FILE", help="as for analyze")
+    export.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for analyze")
+    export.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+
+    plugins = commands.add_parser("plugins", help="list the installed analyses, devices and readers")
+    plugins.add_argument("name", nargs="?", metavar="NAME", help="show this one's settings")
+
+    new_plugin = commands.add_parser("new-plugin", help="write a package with a working plugin and tests")
+    new_plugin.add_argument(
+        "name", metavar="NAME", help="such as mean-delay; for a reader, the files' suffix"
+    )
+    new_plugin.add_argument("--kind", choices=["analysis", "device", "reader"], default="analysis")
+    new_plugin.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: this folder")
 
     train = commands.add_parser("train", parents=[store], help="train a network for the ann analysis")
     train.add_argument("source", metavar="SOURCE", help="a profile, a file, or a run as for analyze")
@@ -185,4 +214,13 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("send", parents=[store], help="send a server the runs that it missed in an outage")
 
     commands.add_parser("runs", parents=[store], help="list the runs in a store")
+
+    for name in ("analyze", "export", "plugins", "stitch"):
+        commands.choices[name].add_argument(
+            "--timeout",
+            type=float,
+            default=_IMPORT_TIMEOUT_S if name == "plugins" else DEFAULT_TIMEOUT_S,
+            metavar="SECONDS",
+            help="end another package's plugin that takes longer for one step; default: %(default)g",
+        )
     return parser

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import json
 import tempfile
-import textwrap
 import uuid
 from collections.abc import Collection, Iterator
 from importlib.metadata import version
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     with named_sources(args) as sources:
         if len(sources) == 1 and isinstance(path := sources[0][1], Path):
             reader_class(path)
-        for_reading = set().union(*(_reading_keys(source, args.irf) for _, source in sources))
+        for_reading = set().union(*(reading_keys(source, args.irf) for _, source in sources))
         for_reading -= set(analysis_class(args.analysis).model_fields)
         analysis = configure(args.analysis, **{key: given.pop(key) for key in set(given) - for_reading})
         files = {key: value.absolute() for key, value in analysis if isinstance(value, Path)}
@@ -54,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
     batch.close()
 
 
-def _reading_keys(source: object, irf: Path | None) -> set[str]:
+def reading_keys(source: object, irf: Path | None) -> set[str]:
+    """Return the keywords that `read` takes for a source and its response."""
     keys = set(Metadata.model_fields).union(reader_class(irf).model_fields if irf else ())
     # What is wrong with one source is reported in its turn.
     with contextlib.suppress(FlimctlError, OSError):
@@ -87,7 +87,7 @@ def _jobs(
     for title, source in sources:
         job = None
         with batch.attempt(title):
-            own = {key: keywords[key] for key in _reading_keys(source, args.irf) & set(keywords)}
+            own = {key: keywords[key] for key in reading_keys(source, args.irf) & set(keywords)}
             own["response"] = args.irf
             entry = Entry.of(args.out, _state(source), own, recipe)
             if entry.is_finished():
@@ -109,17 +109,6 @@ def _state(source: Any) -> object:
         reader_class(source)
         return source
     return source.metadata["start"]["uid"], (source.metadata.get("stop") or {}).get("uid", uuid.uuid4().hex)
-
-
-def settings_help(name: str) -> str:
-    """Return the settings of an analysis, for ``--help``."""
-    lines = [f"settings of {name}, for --set:"]
-    for key, field in analysis_class(name).model_fields.items():
-        lines.append(
-            f"  {key}={'(required)' if field.is_required() else json.dumps(field.default, default=str)}"
-        )
-        lines += textwrap.wrap(field.description or "", 90, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join(lines)
 
 
 def key_and_value(text: str) -> tuple[str, Any]:

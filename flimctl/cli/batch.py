@@ -7,6 +7,7 @@ from typing import Any
 
 from flimctl.cli.job import Job
 from flimctl.errors import FlimctlError
+from flimctl.extensions import explained, in_brief
 from flimctl.progress import bar
 
 _NAMED_FAILURES = 5
@@ -27,10 +28,9 @@ class Batch:
         try:
             yield
         except Exception as error:
-            is_explained = isinstance(error, FlimctlError | OSError)
-            reason = str(error) if is_explained else f"{type(error).__name__}: {error}"
+            reason = (text := explained(error)) or in_brief(error)
             if self._sources == 1:
-                raise FlimctlError(reason if is_explained else f"{title} failed. {reason}") from error
+                raise FlimctlError(text or f"{title} failed. {reason}") from error
             self._failed.append(title)
             self._bar.write(f"flimctl: {title} failed. {reason}", sys.stderr)
             self._bar.update()

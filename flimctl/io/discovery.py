@@ -1,13 +1,16 @@
 """Finding a file's reader by its entry point, and reporting its failures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import cast
+
+import xarray as xr
 
 from flimctl.errors import FlimctlError, InputError
-from flimctl.io.reader import Reader
+from flimctl.extensions import in_brief, installed, is_foreign, load, place_in
+from flimctl.io.reader import Reader, Recording
+from flimctl.isolation import apart
 
 _UNREAD = {
     "ht3": ("a HydraHarp HT3 file", "Convert it to .ptu"),
@@ -23,28 +26,42 @@ _UNREAD = {
 }
 
 
-@cache
-def installed_readers() -> dict[str, EntryPoint]:
-    """Return the entry point of every installed reader by suffix, without importing any."""
-    return {point.name: point for point in entry_points(group="flimctl.readers")}
-
-
 def reader_class(path: Path) -> type[Reader]:
     """Import the reader for the suffix of `path`, or the one named ``folder``."""
     check_exists(path)
-    installed = installed_readers()
-    name = "folder" if path.is_dir() else path.suffix.lower().removeprefix(".")
-    if name not in installed:
+    if (name := _reader_name(path)) not in installed("reader"):
         what, remedy = _UNREAD.get(name, ("of an unknown kind", "Check its suffix"))
-        known = ", ".join(f".{suffix}" for suffix in sorted(installed) if suffix != "folder")
+        known = ", ".join(f".{suffix}" for suffix in sorted(installed("reader")) if suffix != "folder")
         raise InputError(f"{path} is {what}, which flimctl does not read. {remedy}. It reads {known}.")
+    return load("reader", name, Reader, FlimctlError)  # type: ignore[type-abstract]
+
+
+def _reader_name(path: Path) -> str:
+    return "folder" if path.is_dir() else path.suffix.lower().removeprefix(".")
+
+
+def recorded[Found](method: Callable[[Path], object], path: Path, kind: type[Found]) -> Found:
+    """Return the `kind` of thing that a reader's method makes of a file. Another package's runs `apart`."""
+    if not is_foreign("reader", name := _reader_name(path)):
+        return cast(Found, method(path))
     try:
-        loaded = installed[name].load()
-    except Exception as error:
-        raise FlimctlError(f"The reader {name!r} failed to import: {error!r}. Reinstall it.") from error
-    if not (isinstance(loaded, type) and issubclass(loaded, Reader)):
-        raise FlimctlError(f"The entry point {name!r} must name a subclass of flimctl.api.Reader.")
-    return loaded
+        return cast(Found, apart(_checked, method, path, kind, installed("reader")[name].module))
+    except FlimctlError as error:
+        raise InputError(f"The reader {name!r} failed. {error}") from error
+
+
+def _checked(method: Callable[[Path], object], path: Path, kind: type, module: str) -> object:
+    try:
+        found = method(path)
+    except FlimctlError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{in_brief(error)}{place_in(error, module)}. Is the file damaged?") from error
+    if not isinstance(found, kind):
+        raise InputError(f"It returned a {type(found).__name__}, not a flimctl.api.{kind.__name__}.")
+    if isinstance(found, Recording) and not isinstance(found.counts, xr.DataArray):
+        raise InputError(f"Its counts are a {type(found.counts).__name__}, not an xarray.DataArray.")
+    return found
 
 
 def check_exists(path: Path) -> None:

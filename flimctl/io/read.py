@@ -9,9 +9,9 @@ import xarray as xr
 
 from flimctl.errors import InputError, suggest, validated
 from flimctl.io.channels import one_channel, response_for
-from flimctl.io.discovery import blaming, reader_class
+from flimctl.io.discovery import blaming, reader_class, recorded
 from flimctl.io.metadata import Metadata
-from flimctl.io.reader import Reader
+from flimctl.io.reader import Reader, Recording
 from flimctl.model.decays import Decays
 from flimctl.model.photons import Photons
 from flimctl.model.response import GateResponse, GaussianResponse, MeasuredResponse, Response
@@ -63,7 +63,7 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
         reader = _settings(own, metadata, own_keys)
         with blaming(Path(source)):
             given.setdefault("source", str(source))
-            data = replace(reader.read_photons(Path(source)), **given)
+            data = replace(recorded(reader.read_photons, Path(source), Photons), **given)
     elif own:
         data = _read_file(Path(source), _settings(own, metadata, own_keys), given)
     elif photons:
@@ -75,10 +75,10 @@ def read(source: Any, /, *, response: Any = None, photons: bool = False, **metad
     if response is None or described:
         return data
     keys = other_keys if other is own else other_keys - own_keys
-    recorded = (
+    its_reader = (
         _settings(other, metadata | {"period_ns": data.period_ns}, keys | {"period_ns"}) if other else None
     )
-    return replace(data, response=_measured_response(data, response, recorded))
+    return replace(data, response=_measured_response(data, response, its_reader))
 
 
 def _is_path(source: object) -> bool:
@@ -93,7 +93,7 @@ def _settings[Model: (Metadata | Reader)](
 
 def _read_file(path: Path, reader: Reader, given: dict[str, Any]) -> Decays:
     with blaming(path):
-        recording = reader.read(path)
+        recording = recorded(reader.read, path, Recording)
         fields: dict[str, Any] = (
             vars(recording) | {"counts": _squeezed(recording.counts), "source": str(path)} | given
         )
@@ -140,5 +140,5 @@ def _measured_response(data: Decays | Photons, source: Any, reader: Reader | Non
         decays = _decays(source)
         return response_for(data, decays.counts, decays.source)
     with blaming(Path(source)):
-        counts = _squeezed(reader.read(Path(source)).counts)
+        counts = _squeezed(recorded(reader.read, Path(source), Recording).counts)
     return response_for(data, counts, str(source))

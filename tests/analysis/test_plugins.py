@@ -63,7 +63,7 @@ def test_mistakes_name_the_plugin():
     data = exact(G30, GATE, [2.0])
     with pytest.raises(flimctl.InputError, match="Did you mean 'phasor'"):
         flimctl.analyze(data, "phaser")
-    with pytest.raises(flimctl.AnalysisError, match="'Forgetful' returned a NoneType"):
+    with pytest.raises(flimctl.AnalysisError, match=r"'Forgetful' failed\. It returned a NoneType"):
         flimctl.analyze(data, Forgetful)
     with pytest.raises(flimctl.InputError, match="Decays"):
         flimctl.analyze(data.counts, "lsq")
