@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 INSTALL := $(UV) pip install --compile-bytecode --quiet --python .venv --constraints constraints.txt
 
-.PHONY: demo test lint benchmark constraints
+.PHONY: demo test lint benchmark reference constraints
 
 demo: .venv/installed
 	$(BIN)/flimctl demo
@@ -20,6 +20,9 @@ lint: .venv/installed
 benchmark: .venv/trainable
 	$(INSTALL) --group peers
 	$(BIN)/python -m benchmarks
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --upgrade --universal --python-version 3.14 --no-header --no-annotate \

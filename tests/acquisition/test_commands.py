@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 from bench import small_session, sweep
 
@@ -27,8 +29,10 @@ def test_mistakes_are_one_line(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_shell_has_the_instrument_ready(tmp_path):
-    typed = "RE(gate_sweep(camera, laser, gates=2))\nprint('scan', db[-1].start['scan_id'], stage.x.get())\n"
+def test_the_shell_runs_the_first_sweep_of_the_manual(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "first-sweep.md").read_text("utf-8")
+    typed = re.search(r"```ipython\n(.*?)```", page, re.S)[1]
+    typed += "print('scan', db[-1].start['scan_id'], stage.x.get())\n"
     shell = subprocess.run(
         [sys.executable, "-c", "import flimctl.cli; raise SystemExit(flimctl.cli.main(['shell']))"],
         input=typed,
@@ -40,5 +44,7 @@ def test_the_shell_has_the_instrument_ready(tmp_path):
         check=True,
     )
     assert "scan 1 0.0" in shell.stdout
+    assert 0.5 < float(re.search(r"median (\S+) ns", shell.stdout)[1]) < 5
+    assert (tmp_path / "first.png").exists()
     with flimctl.open_store(tmp_path / "runs") as db:
-        assert flimctl.read(db[-1]).counts.shape == (2, 500, 1024)
+        assert flimctl.read(db[-1]).counts.shape == (30, 500, 1024)
