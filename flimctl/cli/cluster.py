@@ -1,6 +1,7 @@
 """The Dask cluster that ``--scheduler`` names."""
 
 import contextlib
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -28,11 +29,16 @@ def connected(scheduler: str) -> Iterator[Any]:
         try:
             client = resources.enter_context(Client(cluster, timeout=_CONNECT_S))
         except (OSError, ValueError, TypeError) as error:
-            raise InputError(
-                f"--scheduler {scheduler} cannot be reached: {error}. Give an address such as "
-                "tls://HOST:8786, or a number of workers to start here."
-            ) from None
-        yield client
+            reason = str(error)
+        else:
+            yield client
+            return
+    # Collected while the next client starts, the one that failed would wait for a lock that this holds.
+    gc.collect()
+    raise InputError(
+        f"--scheduler {scheduler} cannot be reached: {reason}. Give an address such as "
+        "tls://HOST:8786, or a number of workers to start here."
+    )
 
 
 @contextlib.contextmanager
