@@ -6,6 +6,7 @@ import keyword
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -17,7 +18,7 @@ from flimctl.extensions import GROUPS, installed
 from flimctl.io.atomic import writing
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
-_MAX_LETTERS = 30
+_MAX_LETTERS = 24
 _ENTRY = {"analysis": "--with {}", "device": 'driver = "{}"', "reader": "files that end in .{}"}
 
 
@@ -56,7 +57,12 @@ def run(args: argparse.Namespace) -> None:
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_text(Template(text).substitute(values), encoding="utf-8")
     quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    install = ["uv", "pip", "install", "--python", sys.executable, "--editable", f"{folder.absolute()}[test]"]
+    install = (
+        ["uv", "pip", "install", "--python", sys.executable]
+        if shutil.which("uv")
+        else ["pip", "--python", sys.executable, "install"]
+    )
+    install += ["--editable", f"{folder.absolute()}[test]"]
     print(f"Wrote {folder}. The {kind} is in src/{package}/__init__.py. Install and test it with:\n")
     print(f"  {quoted(install)}\n  {quoted([sys.executable, '-m', 'pytest', str(folder)])}")
 
