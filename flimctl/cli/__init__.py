@@ -215,7 +215,7 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("runs", parents=[store], help="list the runs in a store")
 
-    for name in ("analyze", "export", "plugins", "stitch"):
+    for name in ("analyze", "export", "plugins", "report", "stitch"):
         commands.choices[name].add_argument(
             "--timeout",
             type=float,

@@ -13,7 +13,7 @@ from typing import Any
 
 import flimctl
 from flimctl.analysis.base import Analysis
-from flimctl.analysis.discovery import analysis_class, configure, identity
+from flimctl.analysis.discovery import analysis_class, configure, identity, installed_analyses
 from flimctl.analysis.provenance import settings_json
 from flimctl.cli.batch import Batch
 from flimctl.cli.cluster import connected
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     with named_sources(args) as sources:
         if len(sources) == 1 and isinstance(path := sources[0][1], Path):
             reader_class(path)
-        for_reading = set().union(*(reading_keys(source, args.irf) for _, source in sources))
+        for_reading = set().union(*(_reading_keys(source, args.irf) for _, source in sources))
         for_reading -= set(analysis_class(args.analysis).model_fields)
         analysis = configure(args.analysis, **{key: given.pop(key) for key in set(given) - for_reading})
         files = {key: value.absolute() for key, value in analysis if isinstance(value, Path)}
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     batch.close()
 
 
-def reading_keys(source: object, irf: Path | None) -> set[str]:
+def _reading_keys(source: object, irf: Path | None) -> set[str]:
     """Return the keywords that `read` takes for a source and its response."""
     keys = set(Metadata.model_fields).union(reader_class(irf).model_fields if irf else ())
     # What is wrong with one source is reported in its turn.
@@ -87,7 +87,7 @@ def _jobs(
     for title, source in sources:
         job = None
         with batch.attempt(title):
-            own = {key: keywords[key] for key in reading_keys(source, args.irf) & set(keywords)}
+            own = {key: keywords[key] for key in _reading_keys(source, args.irf) & set(keywords)}
             own["response"] = args.irf
             entry = Entry.of(args.out, _state(source), own, recipe)
             if entry.is_finished():
@@ -131,6 +131,22 @@ def opened(source: str, store: str) -> Iterator[tuple[Any, str]]:
     with flimctl.open_store(store) as runs:
         found = run_named(runs, source)
         yield found, found.metadata["start"]["uid"][:8]
+
+
+def source_and_settings(source: Any, analysis: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """Return the data as --irf and --set describe it, and the settings that are left for the analysis.
+
+    A run that they say nothing about stays a run, so that its stored maps can be used.
+    """
+    settings, irf = dict(map(key_and_value, args.set)), args.irf and Path(args.irf)
+    keys = _reading_keys(source, irf)
+    # For a run, --with may be the label of a subscription.
+    if isinstance(source, Path) or analysis in installed_analyses():
+        keys -= set(analysis_class(analysis).model_fields)
+    keywords = {key: settings.pop(key) for key in keys & set(settings)}
+    if isinstance(source, Path) or irf or keywords:
+        source = read(source, response=irf, **keywords)
+    return source, settings
 
 
 def unused_stem(folder: Path, name: str, taken: Collection[str] = ()) -> Path:

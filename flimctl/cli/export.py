@@ -11,8 +11,7 @@ from typing import Any
 import xarray as xr
 
 import flimctl
-from flimctl.analysis.discovery import analysis_class
-from flimctl.cli.analyze import key_and_value, opened, reading_keys
+from flimctl.cli.analyze import key_and_value, opened, source_and_settings
 from flimctl.errors import FlimctlWarning, InputError
 from flimctl.io.discovery import blaming, check_exists
 from flimctl.io.export import check_target, export
@@ -34,18 +33,14 @@ def _content(source: Any, args: argparse.Namespace) -> contextlib.AbstractContex
         if args.analysis or args.decays or args.irf or args.set:
             raise InputError(f"{source} is converted as it is. Leave out --with, --decays, --irf and --set.")
         return _written_maps(source)
-    given, irf = dict(map(key_and_value, args.set)), args.irf and Path(args.irf)
     if args.decays:
-        return contextlib.nullcontext(flimctl.read(source, response=irf, **given))
-    analysis = analysis_class(args.analysis or "lsq")
-    for_reading = reading_keys(source, irf) - set(analysis.model_fields)
-    keywords = {key: given.pop(key) for key in for_reading & set(given)}
+        return contextlib.nullcontext(
+            flimctl.read(source, response=args.irf, **dict(map(key_and_value, args.set)))
+        )
+    source, settings = source_and_settings(source, analysis := args.analysis or "lsq", args)
+    maps_of: Any = flimctl.analyze if isinstance(source, flimctl.Decays) else flimctl.results
     with warnings.catch_warnings(action="ignore", category=FlimctlWarning):
-        if isinstance(source, Path) or keywords or irf:
-            maps = flimctl.analyze(flimctl.read(source, response=irf, **keywords), analysis, **given)
-        else:
-            maps = flimctl.results(source, analysis, **given)
-    return contextlib.nullcontext(maps)
+        return contextlib.nullcontext(maps_of(source, analysis, **settings))
 
 
 @contextlib.contextmanager

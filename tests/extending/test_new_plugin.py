@@ -69,9 +69,7 @@ def test_they_are_listed_with_their_settings(packages, capsys):
     assert "width_ns=3.0\n      The width of a window." in capsys.readouterr().out
 
 
-def test_the_analysis_works_live_and_in_exports_and_so_does_a_class_from_ipython(
-    packages, tmp_path, monkeypatch
-):
+def test_the_analysis_and_a_class_from_ipython_work_live_and_after(packages, tmp_path, monkeypatch):
     # A shell takes over __main__, in which its classes then live.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     config = Config(HistoryManager={"enabled": False})
@@ -96,6 +94,8 @@ def test_the_analysis_works_live_and_in_exports_and_so_does_a_class_from_ipython
     path = tmp_path / "maps.ome.tif"
     wanted = ["--store", str(tmp_path / "runs"), "--with", "three-windows", "--set", "binning=8"]
     assert main(["export", "-1", str(path), *wanted]) == 0
+    assert main(["report", "-1", "--out", str(tmp_path / "page.html"), *wanted]) == 0
+    assert "three-windows" in (tmp_path / "page.html").read_text("utf-8")
     np.testing.assert_array_equal(
         tifffile.imread(path)[list(live.data_vars).index("tau")], live["tau"].astype(np.float32)
     )
