@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from flimctl.analysis.example import example_decays
 from flimctl.analysis.pixelwise import PixelAnalysis, as_maps
 from flimctl.errors import AnalysisError
 from flimctl.fitting.screening import Image, close_tally, open_tally, read_photons
@@ -55,6 +56,16 @@ class DecayAnalysis(PixelAnalysis):
             variables[name] = own
         status[(status == Status.GOOD) & ~answered] = Status.UNDETERMINED
         return as_maps(setup, {"photons": photons}, status, {"photons": "counts"}) | variables
+
+    def response_note(self, setup: Setup) -> str:
+        """Return where the response came from, in words. Nothing here fits a gate to each pixel."""
+        return super().response_note(setup).replace("to each pixel", "to the summed decay")
+
+    def warm_up(self) -> None:
+        """Load the kernels that correct the counts and estimate a gate."""
+        for data in example_decays():
+            _corrected(setup := Setup(data))
+            _ = setup.response_span_ns
 
 
 def _corrected(setup: Setup) -> tuple[xr.DataArray, NDArray[np.float32], NDArray[np.uint8]]:

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
     plugins = [(kind, name) for kind in GROUPS for name in sorted(installed(kind))]
     packages = [_package(installed(kind)[name]) for kind, name in plugins]
     name_width, package_width = max(len(name) for _, name in plugins), max(map(len, packages))
-    problems = []
+    lines, problems = [], []
     for (kind, name), package in zip(plugins, packages, strict=True):
         try:
             line = summary(kind, name, getattr(api, _BASES[kind]), FlimctlError)
@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
             line = "FAILED"
         begin = f"{kind:8}  {name:{name_width}}  {package:{package_width}}  "
         room = max(shutil.get_terminal_size((200, 0)).columns - len(begin), 20)
-        print(begin + textwrap.shorten(line, room, placeholder="..."), flush=True)
+        lines.append(begin + textwrap.shorten(line, room, placeholder="..."))
+    print("\n".join(lines), flush=True)
     problems += [
         f"The {kind} {point.name!r} of {_package(point)} is hidden by that of {_package(used)}. Rename it."
         for kind, group in GROUPS.items()
