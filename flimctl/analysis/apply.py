@@ -115,7 +115,7 @@ def _apply(analysis: Analysis, by_channel: Callable[[int], Analysis], data: Deca
         notes = [(place, text) for place, text in notes if acquired.isel(place, missing_dims="ignore").any()]
         maps.attrs.pop("warning", None)
     maps = trimmed(maps)
-    maps.attrs = provenance(analysis, data) | maps.attrs | _warning(notes)
+    maps.attrs = maps.attrs | provenance(analysis, data) | _warning(notes)
     missing = {
         name: coord
         for name, coord in data.counts.coords.variables.items()

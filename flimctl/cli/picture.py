@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from flimctl.analysis.base import Analysis
+from flimctl.analysis.checking import picture_by
 from flimctl.model.decays import Decays
 from flimctl.plots import overview
 from flimctl.plots.layers import STACK_DIMS, one_image
@@ -22,4 +23,4 @@ def draw(
     maps = one_image(maps.isel(place, missing_dims="ignore"))
     title = ", ".join([name, *(f"{dim} {at}" for dim, at in place.items())])
     image = data.isel(place) if with_counts else None
-    return analysis.plot(maps, title) or overview(maps, image, analysis=analysis, title=title)
+    return picture_by(analysis, maps, title) or overview(maps, image, analysis=analysis, title=title)

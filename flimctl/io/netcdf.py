@@ -17,7 +17,9 @@ from flimctl.io.layers import plain
 
 def write_netcdf(path: Path, data: xr.Dataset) -> None:
     """Write all variables, coordinates and attributes."""
-    data = data.copy()
+    # HDF5 takes a slash for a path.
+    names = {name: str(name).replace("/", "_") for name in (*data.variables, *data.dims) if "/" in str(name)}
+    data = data.rename(names).copy()
     for attrs in (data.attrs, *(values.attrs for values in data.variables.values())):
         attrs.update({key: _attribute(value) for key, value in attrs.items()})
     with _Shielded(path, "w+") as file:

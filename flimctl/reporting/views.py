@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from flimctl.analysis.checking import picture_by
 from flimctl.plots import phasors
 from flimctl.plots.colours import full_light, usual_limits
 from flimctl.plots.layers import Layers, factor_for, flattened, label_of, light_of, main_name, reduced
@@ -162,7 +163,7 @@ def _statuses(attrs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _own_picture(measured: Measured) -> str | None:
-    if not (figure := measured.analysis and measured.analysis.plot(measured.maps)):
+    if not (figure := measured.analysis and picture_by(measured.analysis, measured.maps)):
         return None
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)

@@ -35,7 +35,11 @@ class Moody(Analysis):
 
     def analyze(self, data):
         how = os.path.basename(data.source).removesuffix(".ptu")
-        return misbehave(how) or xr.Dataset({"total": data.counts.sum("delay")})
+        return misbehave(how) or xr.Dataset({"per/pixel": data.counts.sum("delay")}, attrs={"analysis": 3})
+
+    def plot(self, maps, title=""):
+        from matplotlib.figure import Figure
+        return 42 if title == "undrawn" else Figure(figsize=(1, 1))
 
 class Unreadable(Reader):
     def read(self, path):
@@ -71,6 +75,7 @@ def test_each_failure_is_one_line_that_names_the_plugin_and_costs_one_file(cells
         "crash.ptu": "The analysis 'moody' failed. Its process crashed with exit code 7.",
         "nonsense.ptu": "The analysis 'moody' failed. It returned a int, not an xarray.Dataset.",
         "hang.ptu": "The analysis 'moody' failed. It took over 4 s.",
+        "undrawn.ptu": "The analysis 'moody' failed. Its plot returned a int",
         "raise.bad": "The reader 'bad' failed. ZeroDivisionError: division by zero in line 9 of ",
         "nonsense.bad": "The reader 'bad' failed. It returned a int, not a flimctl.api.Recording.",
     }
@@ -82,7 +87,13 @@ def test_each_failure_is_one_line_that_names_the_plugin_and_costs_one_file(cells
         assert wanted in line
     assert lines[0].endswith("ZeroDivisionError: division by zero")
     assert "Not analysed" in last
-    assert [path.name for path in Path().glob("*.nc")] == ["cells-moody.nc"]
+    assert {path.name for path in Path().glob("*-moody.*")} == {
+        "cells-moody.nc",
+        "cells-moody.png",
+        "undrawn-moody.nc",
+    }
+    maps = xr.load_dataset("cells-moody.nc")
+    assert (list(maps), maps.attrs["analysis"]) == (["per_pixel"], "moody")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
@@ -127,6 +138,8 @@ def image(values, dims=("y", "x"), **attrs):
         (xr.DataArray([1.0]), "a DataArray"),
         (xr.Dataset(), "no variables"),
         (image([[object()]]), "holds object"),
+        (image([["long"]]), "real numbers"),
+        (image([[1.0]], pixel_um="small"), "not a positive number"),
         (xr.Dataset({3: 1.0}), "a text name"),
         (image([1.0], "time"), "'time', which its image lacks"),
         (image(np.ones((0, 2))), "no pixels"),
