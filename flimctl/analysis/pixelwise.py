@@ -18,7 +18,6 @@ from flimctl.fitting.pooled import bad_pixels
 from flimctl.fitting.setup import Setup, Variables
 from flimctl.io.images import read_labels
 from flimctl.io.read import read
-from flimctl.model.calibration import Calibration
 from flimctl.model.cutting import thinned
 from flimctl.model.decays import Decays
 from flimctl.model.maps import check_fits, flatten_map
@@ -117,10 +116,7 @@ class PixelAnalysis(Analysis):
     def setup(self, data: Decays) -> Setup:
         """Return the image as it is to be measured: masked and binned."""
         if self.mask is not None:
-            calibration, unwanted = data.calibration or Calibration(), ~self._wanted(data)
-            if calibration.bad_pixels is not None:
-                unwanted = unwanted | calibration.bad_pixels.astype(bool)
-            data = replace(data, calibration=replace(calibration, bad_pixels=unwanted))
+            data = data.without(~self._wanted(data))
         if self.dead_time_ns is not None:
             data = replace(data, noise=Poisson(self.dead_time_ns))
         setup = Setup(data, self.window_ns, min_photons=self.min_photons)

@@ -32,12 +32,15 @@ def _sample_decays(data: Decays, detector: Detector, pixels: NDArray[np.intp]) -
     pixels = pixels[~bad[np.minimum(pixels, bad.size - 1)]]
     counts = delay_first(data)
     counts = counts if counts.ndim > 1 else counts[:, None]
-    photons = np.moveaxis(counts, 0, -1)[np.unravel_index(pixels, counts.shape[1:])].T.astype(np.float32)
+    with np.errstate(over="ignore"):
+        photons = np.moveaxis(counts, 0, -1)[np.unravel_index(pixels, counts.shape[1:])].T.astype(np.float32)
     if detector.is_analog:
         photons = (
             photons - detector.offset[np.minimum(pixels, detector.offset.size - 1)]
         ) * detector.per_gain
-    return photons if counts.dtype.kind == "u" else photons[:, np.isfinite(photons).all(axis=0)]
+    if counts.dtype.kind == "u":
+        return photons
+    return photons[:, (np.isfinite(photons) & ((photons >= 0) | detector.is_analog)).all(axis=0)]
 
 
 class Pool(NamedTuple):

@@ -28,9 +28,9 @@ def refine_response(setup: Setup, species: Species, *, least_squares: bool = Fal
     sample = setup.sample
     pixels = math.prod(sample.pixel_sizes.values())
     stride = max(1, math.isqrt(pixels // max(int(setup.pool.pixels.sum()), 1)))
-    summed = sample.isel(dict.fromkeys(sample.pixel_sizes, slice(None, None, stride))).sum()
+    some = setup.with_data(sample.isel(dict.fromkeys(sample.pixel_sizes, slice(None, None, stride))))
     used_ns = setup.data.delay_ns[setup.used]
-    single = replace(setup, data=summed, window_ns=(used_ns[0], used_ns[-1]), refused=None, known_pool=None)
+    single = replace(setup.with_data(some.sound_data().sum()), window_ns=(used_ns[0], used_ns[-1]))
     counts = photons_by_delay(single)
     start = species.guess(replace(single, settled=setup.response))
 

@@ -36,6 +36,7 @@ _FAINT = 7.0
 _STRIP_PIXELS = 1 << 15
 # An image with more counts than twice this is known from a sample of about this many.
 _SAMPLE_VALUES = 1 << 26
+_FLAWS = (Status.SATURATED, Status.INVALID)
 
 
 class Whole(NamedTuple):
@@ -248,29 +249,42 @@ class Setup:
         )
 
     def binned(self, n: int) -> Setup:
-        """Return this setup with n × n pixels pooled. A pool with a clipped pixel counts as saturated."""
+        """Return this setup with n × n pixels pooled. A clipped or invalid pixel spoils its pool."""
         if n == 1:
             return self
-        pooled = replace(self, data=self.data.bin(n), refused=None, known_pool=None, whole=None)
-        if self.data.kind == "tcspc" or self.detector.piles_up or not (clipped := self._clipped()).any():
-            return pooled
-        return pooled.refusing(pool_sum(clipped, {"y": n, "x": n}).values.ravel() > 0, Status.SATURATED)
+        pooled, flaws = self.with_data(self.data.bin(n)), self._flaws()
+        for status in _FLAWS:
+            if (flawed := flaws == status).any():
+                pooled = pooled.refusing(pool_sum(flawed, {"y": n, "x": n}).values.ravel() > 0, status)
+        return pooled
+
+    def with_data(self, data: Decays) -> Setup:
+        """Return these settings for other pixels."""
+        return replace(self, data=data, refused=None, known_pool=None, whole=None)
+
+    def sound_data(self) -> Decays:
+        """Return the image with its clipped and invalid pixels marked as bad, so that sums leave them out."""
+        flaws = self._flaws()
+        return self.data.without(flaws > 0) if flaws.any() else self.data
 
     def refusing(self, pixels: NDArray[np.bool_], status: Status) -> Setup:
         """Return this setup with the `pixels` of a flattened map left out as well, for this reason."""
         refused = np.where(pixels, np.uint8(status), np.uint8(0) if self.refused is None else self.refused)
         return replace(self, refused=refused)
 
-    def _clipped(self) -> xr.DataArray:
+    def _flaws(self) -> xr.DataArray:
+        """Return the status of each clipped or invalid pixel, and 0 for the others."""
         sizes = self.data.pixel_sizes
-        clipped = xr.DataArray(np.empty(tuple(sizes.values()), bool), dims=tuple(sizes))
+        flaws = xr.DataArray(np.zeros(tuple(sizes.values()), np.uint8), dims=tuple(sizes))
+        if self.detector.piles_up and self.counts.dtype.kind == "u":
+            return flaws
         regions = [{}] if self.counts.chunks is None else cut(self.counts, ("y", "x"))
         # With a window, a block need not estimate its own.
         raw = replace(self, window_ns=self.window_ns or (-math.inf, math.inf))
-        parts = each((_saturated, raw._cut(region)) for region in regions)
+        parts = each((_flaws_of, raw._cut(region)) for region in regions)
         for region, part in zip(regions, parts, strict=True):
-            clipped[region] = part
-        return clipped
+            flaws[region] = part
+        return flaws
 
     def _cut(self, region: Region) -> Setup:
         sizes, refused = self.data.pixel_sizes, self.refused
@@ -323,6 +337,7 @@ class Setup:
         return f"{origin}; {' and '.join(self.unknown)} fitted to {scope}"
 
 
-def _saturated(setup: Setup) -> NDArray[np.bool_]:
-    _, status = screen(setup.image, setup.pixels, 0.0)
-    return np.asarray(status == Status.SATURATED).reshape(tuple(setup.data.pixel_sizes.values()))
+def _flaws_of(setup: Setup) -> NDArray[np.uint8]:
+    # Full gates of a SPAD are no flaw: its noise model knows them.
+    _, status = screen(setup.image, setup.pixels, tolerated=1.0)
+    return np.where(np.isin(status, _FLAWS), status, 0).reshape(tuple(setup.data.pixel_sizes.values()))

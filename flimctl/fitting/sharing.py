@@ -89,7 +89,7 @@ def _pooled(setup: Setup) -> list[Setup]:
     photons = setup.pool.total.sum() / max(int(setup.pool.pixels.sum()), 1)
     members = max(_PHOTONS_PER_POOL / max(photons, 1e-3), setup.pixels / _MAX_POOLS)
     binning = math.ceil(min(members, setup.pixels**2) ** (1 / max(len(setup.data.pixel_sizes), 1)))
-    return [setup.binned(binning).load()]
+    return [setup.with_data(setup.sound_data().bin(binning)).load()]
 
 
 def _profile(

@@ -150,6 +150,13 @@ class Decays:
         """Return these decays with another array of the same shape."""
         return replace(self, counts=self.counts.copy(deep=False, data=values))
 
+    def without(self, pixels: xr.DataArray) -> Self:
+        """Return these decays with more pixels marked as bad, which analyses and sums leave out."""
+        calibration = self.calibration or Calibration()
+        if calibration.bad_pixels is not None:
+            pixels = pixels | calibration.bad_pixels.astype(bool)
+        return replace(self, calibration=replace(calibration, bad_pixels=pixels))
+
     def bin(self, n: int) -> Self:
         """Pool n × n pixels. Pools at the far edges may be smaller, so that no photon is dropped."""
         if not isinstance(n, Integral) or n < 1:

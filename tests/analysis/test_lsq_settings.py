@@ -112,6 +112,22 @@ def test_a_clipped_decay_gets_no_lifetime_even_in_a_bin(analysis, ceiling):
         assert np.argwhere(status.values == Status.SATURATED).tolist() == [place]
 
 
+@pytest.mark.parametrize("flaw", [np.nan, -9999.0, 1e300])
+@pytest.mark.parametrize(
+    ("analysis", "chosen"),
+    [("lsq", {"binning": 2}), ("lsq", {"components": 2, "shared": True}), ("phasor", {})],
+)
+def test_invalid_pixels_do_not_touch_what_is_estimated_for_the_others(flaw, analysis, chosen):
+    data = replace(noisy(T256, IRF, [(0.5, 1.0), (2.5, 1.0)], 5000, 1, shape=(8, 8)), response=None)
+    flawed = (xr.DataArray(np.arange(8), dims="x") < 2).broadcast_like(data.counts.isel(delay=0, drop=True))
+    spoilt = replace(data, counts=data.counts.where(~(flawed & (data.counts.delay == T256[3])), flaw))
+    maps = flimctl.analyze(spoilt, analysis, **chosen)
+    masked = flimctl.analyze(data, analysis, mask=~flawed, **chosen)
+    assert (masked.status == Status.GOOD).mean() > 0.7
+    assert ((maps.status == Status.INVALID) == (masked.status == Status.MASKED)).all()
+    xr.testing.assert_allclose(lifetime(maps), lifetime(masked), rtol=1e-3)
+
+
 def test_bright_counts_are_seldom_taken_for_clipped():
     data = noisy(G200, GATE, 5.0, uniform(15_000, 16_000), 1)
     assert (data.counts.max("delay") == 255).mean() > 0.01
