@@ -6,6 +6,7 @@ import sys
 NAMES = [
     *("lsq", "phasor", "memory", "records", "published", "commands", "scaling", "everything"),
     *("camera", "live", "scan", "calibration", "mosaic", "drivers"),
+    *("plates", "replay", "store", "watcher", "soak"),
     *("ann", "ann_limits", "bnp", "bnp_ranks", "extending"),
 ]
 

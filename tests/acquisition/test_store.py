@@ -207,13 +207,16 @@ def test_a_kill_between_datum_and_event_keeps_the_completed_sweeps(tmp_path):
         s.subscribe(Total, on_maps=lambda *arguments: mapped.append(1))
         from bluesky_tiled_plugins import TiledWriter
         write = TiledWriter.__call__
-        def write_and_die(writer, name, document):
+        def write_one_event(writer, name, document):
             write(writer, name, document)
+            time.sleep(600 * (name == "event"))
+        def die(name, document):
             if name == "stream_datum" and document["indices"]["start"] == 3:
+                wait_until(lambda: mapped)
                 print(*(child.pid for child in psutil.Process().children()))
                 psutil.Process().kill()
-        TiledWriter.__call__ = write_and_die
-        s.RE.subscribe(lambda *arguments: wait_until(lambda: mapped), "event")
+        TiledWriter.__call__ = write_one_event
+        s.RE.subscribe(die)
         s.RE(gate_sweep(camera, laser, repeats=5, channels=["green", "red"]))
     """
     with start_script(tmp_path / "runs", body) as writer:

@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -177,3 +179,12 @@ def test_any_text_is_a_layout_or_is_refused(text):
         }
     except InputError as error:
         assert str(error).endswith(".")  # noqa: PT017
+
+
+def test_the_manuals_protocol_is_valid(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "protocols.md").read_text("utf-8")
+    for name, text in re.findall(r"```(?:yaml\n# |csv\n)(\S+)\n(.*?)```", page, re.S):
+        (tmp_path / name).write_text(text, "utf-8")
+    read = read_protocol(Text.at(tmp_path / "plate.yaml"))
+    assert [site.well for site in read.sequence.centers] == ["A1", "A7", "A12"]
+    assert read.conditions[0, 6] == {"drug": "inhibitor", "dose_um": 0.3}
