@@ -13,15 +13,14 @@ import flimctl
 from flimctl.plans import gate_sweep
 
 RUNS = 10_000
+COLUMNS = "parent, key, structure_family, metadata, specs"
 QUICK = {"camera": {"shape": (8, 8), "real_time": False}}
 
 
 def multiply(catalog: Path) -> None:
     """Copy the nodes of the only run and of its result. Recording them all would take hours."""
     with contextlib.closing(sqlite3.connect(catalog)) as db, db:
-        nodes = db.execute(
-            "SELECT id, parent, key, structure_family, metadata, specs FROM nodes ORDER BY id"
-        ).fetchall()
+        nodes = db.execute(f"SELECT id, {COLUMNS} FROM nodes ORDER BY id").fetchall()
         tops = {node[0] for node in nodes if node[2] in ("acquisitions", "results")}
         uids = [node[2] for node in nodes if node[1] in tops]
         for number in range(1, RUNS):
@@ -33,7 +32,7 @@ def multiply(catalog: Path) -> None:
                             text.replace(uid, f"{number:08}{uid[8:]}") for text in (key, metadata)
                         )
                     copies[own] = db.execute(
-                        "INSERT INTO nodes (parent, key, structure_family, metadata, specs) VALUES (?, ?, ?, ?, ?)",
+                        f"INSERT INTO nodes ({COLUMNS}) VALUES (?, ?, ?, ?, ?)",
                         (copies[parent], key, family, metadata.replace("HeLa", f"HeLa {number}"), specs),
                     ).lastrowid
 

@@ -1,4 +1,4 @@
-"""How soon a laser goes dark after its process is killed, on the emulated SuperK with its own watchdog idle."""
+"""How soon a laser goes dark after its process is killed: an emulated SuperK, with a slow watchdog."""
 
 import contextlib
 import subprocess
@@ -11,7 +11,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "drivers"))
 
 from emulators.superk import SuperKEmulator
 
-PROFILE = 'devices.laser = {{driver = "superk", port = "{}", repetition_mhz = 25, power_percent = 50, watchdog_s = 200}}'
+PROFILE = """
+[devices.laser]
+driver = "superk"
+port = "{}"
+repetition_mhz = 25
+power_percent = 50
+watchdog_s = 200
+"""
 SCRIPT = (
     "import flimctl, sys; s = flimctl.Session('laser.toml'); s.devices['laser'].emission.put(True); input()"
 )

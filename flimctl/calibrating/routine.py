@@ -88,7 +88,7 @@ def _photons_a_gate(data: Decays) -> xr.DataArray:
     mean, noise = data.counts.mean("delay", dtype=np.float32).reset_coords(drop=True), data.noise
     if isinstance(noise, Binomial):
         return -xr.ufuncs.log1p(-(mean / noise.frames).clip(max=1 - 1e-6)) * noise.frames  # type: ignore[no-any-return]
-    return (mean - noise.offset) / noise.gain if isinstance(noise, Analog) else mean
+    return xr.DataArray(noise.photons(mean)) if isinstance(noise, Analog) else mean
 
 
 def _check_brightness(photons_a_delay: float, reference: Decays) -> None:

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+import pandas as pd
+
 from flimctl.cli.analyze import key_and_value
 from flimctl.errors import FlimctlError, InputError, suggest
 from flimctl.io.atomic import writing
@@ -17,16 +19,17 @@ _ROWS = 10
 def run(args: argparse.Namespace) -> None:
     """Calibrate unless only the list is wanted, and show the trend. A failed check is an error."""
     if args.list:
-        _show_trend(args.store, None)
+        _show_trend(calibrations(args.store))
         return
     _calibrate(args)
     from flimctl.calibrating.picture import overview
 
     record = next(records(Folder(folder_for(args.store)).assets))
-    _show_trend(args.store, _ROWS)
+    trend = calibrations(args.store)
+    _show_trend(trend.tail(_ROWS))
     picture = args.out / f"calibration-{record.uid[:8]}.png"
     with writing(picture) as draft:
-        overview(record, calibrations(args.store)).savefig(draft, dpi=100)
+        overview(record, trend).savefig(draft, dpi=100)
     print(f"Wrote {picture}")
     if not record.findings["passed"]:
         raise FlimctlError(
@@ -59,10 +62,9 @@ def _calibrate(args: argparse.Namespace) -> None:
         session.RE(calibrate(detectors[name], detectors[name].laser, stage, **given))
 
 
-def _show_trend(store: str, rows: int | None) -> None:
-    trend = calibrations(store).drop(columns="verdict")
+def _show_trend(trend: pd.DataFrame) -> None:
     if trend.empty:
         print("The store holds no calibration.")
         return
-    shown = trend.assign(time=trend["time"].dt.floor("min"), uid=trend["uid"].str[:8])
-    print(shown.tail(rows or len(shown)).to_string(index=False, na_rep="", float_format="{:.4g}".format))
+    shown = trend.drop(columns="verdict").assign(time=trend["time"].dt.floor("min"), uid=trend["uid"].str[:8])
+    print(shown.to_string(index=False, na_rep="", float_format="{:.4g}".format))

@@ -176,10 +176,9 @@ class CameraBase(Detector):
     def check_image(self, image: NDArray[Any], exposure_s: float) -> None:
         """Hold one gate to the count-rate limit. A driver that gets gates one by one may call this sooner."""
         if self.settings.max_counts_per_s:
-            counts, noise = float(image.sum()), self.noise(self.sweep)
-            if isinstance(noise, Analog):
-                counts = (counts - image.size * float(np.mean(noise.offset))) / noise.gain
-            self.check_count_rate(counts, exposure_s)
+            mean, noise = float(image.mean()), self.noise(self.sweep)
+            photons = np.mean(noise.photons(mean)) if isinstance(noise, Analog) else mean
+            self.check_count_rate(float(photons) * image.size, exposure_s)
 
     def snapshot_s(self, sequence: Sweep) -> float:
         return _thinned(sequence).duration_s

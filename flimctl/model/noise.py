@@ -51,5 +51,9 @@ class Analog:
             raise InputError("gain must be one number: the camera's units per photon.")
         check_map("gain", self.gain, positive=True)
 
+    def photons(self, recorded: Map) -> Map:
+        """Return the photons that a record stands for."""
+        return (recorded - self.offset) / self.gain
+
 
 type Noise = Poisson | Binomial | Analog

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.feature import match_template
 
+from flimctl.model.peaks import summit
+
 type Image = NDArray[np.float32]
 type Pair = NDArray[Any]
 
@@ -90,13 +92,5 @@ def _search(first: Image, second: Image, around: Pair, reach_px: int, thickness_
         return None
     correlation = match_template(window.astype(float), template.astype(float))
     peak = np.array(np.unravel_index(correlation.argmax(), correlation.shape))
-    fraction = [_summit(correlation[:, peak[1]], peak[0]), _summit(correlation[peak[0]], peak[1])]
+    fraction = [summit(correlation[:, peak[1]], peak[0]), summit(correlation[peak[0]], peak[1])]
     return Match(corner + peak - low + fraction, float(correlation.max()), template.size)
-
-
-def _summit(values: NDArray[np.float64], at: int) -> float:
-    """Return how far from `at` the parabola through it and its neighbours peaks."""
-    if not 0 < at < values.size - 1:
-        return 0.0
-    before, middle, after = values[at - 1 : at + 2]
-    return float((before - after) / min(2 * (before - 2 * middle + after), -1e-12))

@@ -9,6 +9,7 @@ from bluesky.utils import MsgGenerator
 from numpy.typing import NDArray
 
 from flimctl.model.devices import Settable
+from flimctl.model.peaks import summit
 from flimctl.plans.events import awaited
 
 PLANES = 7
@@ -16,7 +17,35 @@ PLANES = 7
 _CONTRAST, _BEYOND_NOISE_SD = 0.1, 8.0
 
 
-def autofocus(
+class Focusing:
+    """Looks `reach_um` above and below each site, and follows what the last one needed.
+
+    Attributes
+    ----------
+    lift_um
+        How far above its expected height the latest site was sharpest.
+    """
+
+    def __init__(self, detector: Any, focus: Settable, reach_um: float | None) -> None:
+        self._detector, self._focus, self._reach_um = detector, focus, reach_um or 0.0
+        self.lift_um = 0.0
+
+    def check_travel(self, heights_um: Sequence[float], planes_um: Sequence[float]) -> None:
+        """Refuse sites whose search or stack could go beyond the travel."""
+        self._focus.check_value(float(min(heights_um) - 2 * self._reach_um + min(planes_um)))
+        self._focus.check_value(float(max(heights_um) + 2 * self._reach_um + max(planes_um)))
+
+    def search(self, height_um: float) -> MsgGenerator[None]:
+        """Find `lift_um` for a site that is expected at this height."""
+        if reach_um := self._reach_um:
+            middle_um = height_um + min(max(self.lift_um, -reach_um), reach_um)
+            if (
+                sharpest_um := (yield from _sharpest(self._detector, self._focus, middle_um, reach_um))
+            ) is not None:
+                self.lift_um = sharpest_um - height_um
+
+
+def _sharpest(
     detector: Any, focus: Settable, middle_um: float, reach_um: float
 ) -> MsgGenerator[float | None]:
     """Return the sharpest height within `reach_um` of `middle_um`, or None if the field shows nothing."""
@@ -54,10 +83,7 @@ def sharpness(image: NDArray[Any]) -> float:
 
 def _peak(heights_um: NDArray[np.float64], scores: Sequence[float]) -> float:
     best = int(np.argmax(scores))
-    if best in (0, len(scores) - 1):
-        return float(heights_um[best])
     # Sharpness falls like a Lorentzian, whose inverse is a parabola.
-    before, at, after = 1 / (np.array(scores[best - 1 : best + 2]) + 1e-30)
     return float(
-        heights_um[best] + np.diff(heights_um)[0] * (before - after) / (2 * (before - 2 * at + after))
+        heights_um[best] + np.diff(heights_um)[0] * summit(-max(scores) / (np.array(scores) + 1e-30), best)
     )

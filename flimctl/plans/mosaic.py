@@ -11,22 +11,19 @@ from pydantic import Field, PositiveFloat
 from flimctl.errors import InputError, validated
 from flimctl.model.devices import GatedCamera, PulsedLaser, Settable, Stage, TcspcModule
 from flimctl.plans.detectors import acquisition_for
-from flimctl.plans.focusing import autofocus
-from flimctl.plans.series import Planes, Series, checked_axis, move
+from flimctl.plans.focusing import Focusing
+from flimctl.plans.series import Stack, checked_axis, move
 from flimctl.plans.tiles import Point, Tiling
 
 
-class _Visits(Series):
+class _Visits(Stack):
     settle_s: Annotated[float, Field(ge=0, le=3600)]
     autofocus_um: PositiveFloat | None
-    z_um: Planes | None
     tiles: int
 
     @property
     def labels(self) -> dict[str, list[Any]]:
-        return (
-            {"position": list(range(self.tiles))} | ({"z": self.z_um} if self.z_um else {}) | super().labels
-        )
+        return {"position": list(range(self.tiles))} | super().labels
 
 
 @plan
@@ -95,34 +92,27 @@ def tile_mosaic(
     axes = {"stage_y": stage.y, "stage_x": stage.x}
     centers_um = tiling.centers_um((stage.y.get(), stage.x.get()), acquisition.shape, acquisition.pixel_um)
     visits = validated(_Visits, _Visits.among(given) | {"tiles": len(centers_um)}, owner="tile_mosaic")
-    presets, reach_um, planes_um = visits.presets(acquisition), visits.autofocus_um or 0, visits.z_um or [0]
-    spans: dict[Settable, Any] = {stage.y: centers_um[:, 0], stage.x: centers_um[:, 1]}
-    if tiling.focus_um or reach_um or visits.z_um:
-        axes["stage_z"] = drive = checked_axis(getattr(stage, "z", None) if focus is None else focus)
-        heights_um = tiling.heights_um(centers_um, drive.get())
-        spans[drive] = [
-            heights_um.min() - 2 * reach_um + min(*planes_um, 0),
-            heights_um.max() + 2 * reach_um + max(*planes_um, 0),
-        ]
-    for axis, targets_um in spans.items():
+    presets, planes_um, focusing = visits.presets(acquisition), visits.z_um or [0], None
+    for axis, targets_um in zip(axes.values(), centers_um.T, strict=True):
         axis.check_value(float(min(targets_um)))
         axis.check_value(float(max(targets_um)))
+    if tiling.focus_um or visits.autofocus_um or visits.z_um:
+        axes["stage_z"] = drive = checked_axis(getattr(stage, "z", None) if focus is None else focus)
+        heights_um = tiling.heights_um(centers_um, drive.get()).tolist()
+        focusing = Focusing(detector, drive, visits.autofocus_um)
+        focusing.check_travel(heights_um, [*planes_um, 0])
     home = {axis: axis.get() for axis in axes.values()}
     steps = list(itertools.product(range(visits.tiles), enumerate(planes_um), enumerate(presets or [()])))
-    lift_um = 0.0
 
     def acquire(step: int) -> MsgGenerator[None]:
-        nonlocal lift_um
         tile, (plane, above_um), (channel, _) = steps[step]
         if plane == channel == 0:
             yield from move(dict(zip((stage.y, stage.x), centers_um[tile].tolist(), strict=True)))
             yield from bps.sleep(visits.settle_s)
-            if reach_um:
-                middle_um = heights_um[tile] + min(max(lift_um, -reach_um), reach_um)
-                sharpest_um = yield from autofocus(detector, drive, middle_um, reach_um)
-                lift_um = lift_um if sharpest_um is None else sharpest_um - heights_um[tile]
-        if "stage_z" in axes and channel == 0:
-            yield from move({drive: float(heights_um[tile] + lift_um + above_um)})
+            if focusing:
+                yield from focusing.search(heights_um[tile])
+        if focusing and channel == 0:
+            yield from move({drive: heights_um[tile] + focusing.lift_um + above_um})
         yield from acquisition.take(list(axes.values()))
 
     def tiles() -> MsgGenerator[None]:

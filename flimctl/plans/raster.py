@@ -14,7 +14,7 @@ from flimctl.errors import InputError, validated
 from flimctl.model.devices import Channel, PulsedLaser, Raster, Scanner, Settable, TcspcModule
 from flimctl.plans.acquisition import Acquisition, Arguments
 from flimctl.plans.events import awaited, once, record
-from flimctl.plans.series import Planes, Series, checked_axis
+from flimctl.plans.series import Stack, checked_axis
 from flimctl.store.parts import RECORDS
 
 logger = logging.getLogger(__name__)
@@ -95,13 +95,7 @@ class Scanning(Acquisition):
         return [self.detector.scanner, *super()._staged()]
 
 
-class _Stack(Series):
-    z_um: Planes | None
-
-    @property
-    def labels(self) -> dict[str, list[Any]]:
-        return ({"z": self.z_um} if self.z_um else {}) | super().labels
-
+class _Stack(Stack):
     def planes(self, focus: Settable | None) -> list[Channel]:
         """Return the move to each plane, checked against the travel."""
         if (focus is None) != (self.z_um is None):

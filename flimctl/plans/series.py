@@ -114,6 +114,16 @@ class Series(Labelled):
         yield from bpp.finalize_wrapper(series(), move(before))
 
 
+class Stack(Series):
+    """The arguments of a plan that repeats, and may take several planes."""
+
+    z_um: Planes | None
+
+    @property
+    def labels(self) -> dict[str, list[Any]]:
+        return ({"z": self.z_um} if self.z_um else {}) | super().labels
+
+
 def checked_axis(focus: object) -> Settable:
     """Return `focus`, or refuse what is not one axis."""
     if not all(hasattr(focus, name) for name in ("get", "set", "check_value")):

@@ -72,7 +72,7 @@ def estimate(itinerary: Itinerary, rates: Rates | None, *, calibrates: bool) -> 
         stored_bytes += 3 * raw_bytes(calibration) * min(own.stored_image_bytes / raw_bytes(acquisition), 1)
     power, times = acquisition.laser.power_percent, itinerary.shape.time
     shares = [preset.get(power, power.get()) / 100 for preset in itinerary.presets]
-    channel_s, focusing_s = itinerary.shape.z * acquisition.sequence.duration_s, itinerary.lit_s()
+    channel_s, focusing_s = itinerary.shape.z * acquisition.sequence.duration_s, itinerary.focusing_s()
     return Estimate(
         acquiring_s,
         acquiring_s + own.fixed_s + own.finishing_image_s * itinerary.images,

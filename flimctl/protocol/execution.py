@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import FailedStatus, MsgGenerator
+from bluesky.utils import FailedStatus, MsgGenerator, RunEngineControlException
 from tiled.queries import Eq
 
 from flimctl.errors import FlimctlError, InputError
@@ -134,19 +134,21 @@ class Execution:
             try:
                 yield from self._calibrate()
                 yield from self._acquire()
-            except (Stopped, FailedStatus, DeviceError, OSError) as error:
+            except RunEngineControlException, GeneratorExit:
+                logger.warning("Interrupted after %d of %d images.", self._row, itinerary.images)
+                raise
+            except Exception as error:
                 self.outcome.stopped = _reason(error)
                 logger.error("Stopped: %s", self.outcome.stopped)
-            except BaseException as error:
-                logger.warning("Interrupted by %s at image %d.", type(error).__name__, self._row)
-                raise
             ended, self.outcome.run = time.time(), self._run
             outputs = Outputs(self._session, itinerary, self.outcome)
             yield from _in_thread(outputs.write)
             record.finished = not (self.outcome.stopped or self.outcome.problems)
             if record.finished and not (first or self.outcome.missing):
                 record.rates = self._rates(outputs, ended)
-            record.save(self._store.root)
+            # On a full disk it stays unfinished, and resuming finds nothing left to take.
+            with contextlib.suppress(OSError):
+                record.save(self._store.root)
             logger.info(
                 "%d of %d images are in %s.",
                 itinerary.images - self.outcome.missing,
@@ -269,7 +271,7 @@ def calibrates(itinerary: Itinerary, assets: Path) -> bool:
 
 
 def _reason(error: BaseException) -> str:
-    return str(error).strip("<>") or repr(error)
+    return str(error) if isinstance(error, FlimctlError | FailedStatus | OSError) else repr(error)
 
 
 def _size(path: Path) -> int:

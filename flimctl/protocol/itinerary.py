@@ -18,7 +18,7 @@ from flimctl.model.devices import Stage
 from flimctl.model.wells import well_of
 from flimctl.plans.calibration import calibration_acquisition
 from flimctl.plans.detectors import acquisition_for
-from flimctl.plans.focusing import PLANES, autofocus
+from flimctl.plans.focusing import PLANES, Focusing
 from flimctl.plans.series import Series, move, wait_until
 from flimctl.protocol.reading import Protocol
 from flimctl.protocol.sequence import Site
@@ -115,15 +115,20 @@ class Itinerary:
         ]
 
     def _check_travel(self) -> None:
-        planes_um, reach_um = self.protocol.sequence.z_um or [0], self.protocol.settings.autofocus_um or 0
-        margins_um = (min(planes_um) - 2 * reach_um, max(planes_um) + 2 * reach_um)
+        planes_um, is_searched = self.protocol.sequence.z_um or [0], bool(self.protocol.settings.autofocus_um)
         for name, axis in self.axes.items():
-            at_um = np.array([self.target_um(site, name) for site in self.sites])
-            for end, margin_um in zip((at_um.argmin(), at_um.argmax()), margins_um, strict=True):
+            at_um = [self.target_um(site, name) for site in self.sites]
+            for end in map(int, (np.argmin(at_um), np.argmax(at_um))):
                 try:
-                    axis.check_value(float(at_um[end] + margin_um * (name == "stage_z")))
+                    if name == "stage_z":
+                        self._focusing().check_travel([at_um[end]], [*planes_um, *[0] * is_searched])
+                    else:
+                        axis.check_value(at_um[end])
                 except InputError as error:
-                    raise InputError(f"At {self.name_of(int(end))}: {error}") from None
+                    raise InputError(f"At {self.name_of(end)}: {error}") from None
+
+    def _focusing(self) -> Focusing:
+        return Focusing(self.acquisition.detector, self.axes["stage_z"], self.protocol.settings.autofocus_um)
 
     def _check_dyes(self) -> None:
         dyes = self.protocol.profile.dyes
@@ -158,7 +163,7 @@ class Itinerary:
         kept = [{key: value for key, value in own.items() if key not in _CONNECTION} for own in tables]
         return json.dumps([kept, channels, repr(acquisition.sequence), acquisition.shape], default=str)
 
-    def lit_s(self) -> float:
+    def focusing_s(self) -> float:
         """Return the light of one autofocus search, which takes a quick image at each of its heights."""
         quick_s = self.acquisition.detector.snapshot_s(self.acquisition.sequence)
         return float(PLANES * quick_s * bool(self.protocol.settings.autofocus_um))
@@ -172,7 +177,12 @@ class Itinerary:
                 / axis.parent.settings.speed_um_per_s
                 for name, axis in self.axes.items()
             ]
-            yield max(travel_s, default=0) + settings.settle_s * bool(self.axes) + self.lit_s() + exposure_s
+            yield (
+                max(travel_s, default=0)
+                + settings.settle_s * bool(self.axes)
+                + self.focusing_s()
+                + exposure_s
+            )
 
     def layout(self) -> dict[str, Any]:
         """Return how a start document describes the images."""
@@ -201,7 +211,7 @@ class Itinerary:
         row_signal, focus = Signal(name=ROW_KEY, value=0), self.axes.get("stage_z")
 
         def images() -> MsgGenerator[None]:
-            lift_um = 0.0
+            focusing = None if focus is None else self._focusing()
             for row in range(first, self.images):
                 on_row(row)
                 step = self.step(row)
@@ -220,16 +230,14 @@ class Itinerary:
                 yield from move(targets)
                 if arrives and self.axes and settings.settle_s:
                     yield from bps.sleep(settings.settle_s)
-                if focus is not None:
+                if focusing:
                     height_um = self.target_um(site, "stage_z")
-                    if arrives and (reach_um := settings.autofocus_um):
-                        middle_um = height_um + min(max(lift_um, -reach_um), reach_um)
-                        sharpest_um = yield from autofocus(
-                            self.acquisition.detector, focus, middle_um, reach_um
-                        )
-                        lift_um = lift_um if sharpest_um is None else sharpest_um - height_um
+                    if arrives:
+                        yield from focusing.search(height_um)
                     if arrives or step.channel == 0:
-                        yield from move({focus: height_um + lift_um + (sequence.z_um or [0])[step.z]})
+                        yield from move(
+                            {focus: height_um + focusing.lift_um + (sequence.z_um or [0])[step.z]}
+                        )
                 row_signal.put(row)
                 yield from self.acquisition.take([*self.axes.values(), row_signal])
             on_row(self.images)

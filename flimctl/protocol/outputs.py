@@ -53,10 +53,13 @@ class Outputs:
     def write(self) -> None:
         """Wait for the analyses, compute what they lack, and write everything."""
         self._outcome.missing = self._outcome.images
-        if not self._outcome.run:
-            return
+        if self._outcome.run:
+            with self._attempting("Reading the images"):
+                self._write(self._outcome.run)
+
+    def _write(self, uid: str) -> None:
         store = self._session.store
-        self._run = run = store.acquisitions[self._outcome.run]
+        self._run = run = store.acquisitions[uid]
         source, layout = locate(run)
         self._outcome.missing -= len(source.images) - layout.growing
         self.stored += set(files_of(run))
