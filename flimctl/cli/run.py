@@ -25,6 +25,8 @@ def show_warnings() -> None:
     handler = logging.StreamHandler()
     handler.setLevel(logging.WARNING)
     logging.getLogger("flimctl").handlers = [handler]
+    # It would print a traceback for Ctrl-C.
+    logging.getLogger("bluesky").addHandler(logging.NullHandler())
 
 
 def concluded(outcome: Outcome) -> int:

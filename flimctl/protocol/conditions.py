@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from flimctl.errors import InputError
@@ -14,7 +15,8 @@ type Entry = tuple[int, Well, str, str]
 
 _WELL_HEADINGS = ("well", "wells", "wellid", "wellname", "wellposition", "position")
 _NUMBER = re.compile(r"[+\-−]?(?:(?:0|[1-9]\d*)(?:[.,]\d+)?|[.,]\d+)(?:[eE][+-]?\d+)?")
-_MAYBE_GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
+_MAYBE_GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}\b)")
 
 
 def read_conditions(text: str, shape: tuple[int, int]) -> Conditions:
@@ -112,12 +114,15 @@ def _gridded(rows: list[Row]) -> Iterator[Entry]:
 
 
 def _typed(factor: str, values: list[str]) -> Sequence[str | float]:
-    if not all(map(_NUMBER.fullmatch, values)):
+    numbers = [_SPACED.sub("", unicodedata.normalize("NFKC", value)) for value in values]
+    if not all(map(_NUMBER.fullmatch, numbers)):
         return values
-    with_comma = [value for value in values if "," in value]
-    if with_comma and all(map(_MAYBE_GROUPED.fullmatch, with_comma)):
-        raise InputError(
-            f"{factor} holds {with_comma[0]}, where the comma may mark decimals or thousands. "
-            "Write it with a decimal point, or with no separator."
-        )
-    return [float(value.replace(",", ".").replace("−", "-")) for value in values]
+    commas = [value for value in numbers if "," in value]
+    # A point may be taken for a decimal one, unless other numbers have a decimal comma.
+    for marked in (commas, [value for value in numbers if "." in value and commas]):
+        if marked and all(map(_MAYBE_GROUPED.fullmatch, marked)):
+            raise InputError(
+                f"{factor} holds {marked[0]}, where the mark may be for decimals or for thousands. "
+                "Use decimal points throughout, and no mark for thousands."
+            )
+    return [float(value.replace(",", ".").replace("−", "-")) for value in numbers]

@@ -123,11 +123,14 @@ class Outputs:
             last = table[table["time_point"] == table["time_point"].max()] if "time_point" in table else table
             for channel, own in last.groupby("channel") if "channel" in last else [("", last)]:
                 wells = own.groupby("well", as_index=False)[[shown]].mean()
+                named = f"{shown} (ns)" if shown.startswith("tau") else shown
                 title = ", ".join(filter(None, (self._protocol.sample, label, str(channel))))
                 part = "".join(letter if letter.isalnum() else "-" for letter in str(channel))
                 self.pictures.append(self._outcome.out / f"{label}-plate{f'-{part}' * bool(part)}.png")
                 with writing(self.pictures[-1], overwrite=True) as draft:
-                    plate_map(wells, shown, shape=shape, title=title).savefig(draft, dpi=110)
+                    plate_map(wells.rename(columns={shown: named}), named, shape=shape, title=title).savefig(
+                        draft, dpi=110
+                    )
         for suffix in self._protocol.exports:
             with self._attempting(f"The export {label}.{suffix}"):
                 began = time.monotonic()

@@ -87,7 +87,9 @@ def _execute(record: Record, store: StorePlace) -> Outcome:
         try:
             session.RE(execution.plan())
         except RunEngineInterrupted:
-            raise KeyboardInterrupt from None
+            interrupt = KeyboardInterrupt()
+            interrupt.add_note("with the laser off. Go on with: flimctl resume")
+            raise interrupt from None
     return execution.outcome
 
 

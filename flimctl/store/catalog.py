@@ -27,8 +27,6 @@ from flimctl.store.runs import Catalogues, make_catalogues
 
 logger = logging.getLogger(__name__)
 
-_ROOM_BYTES = 20_000_000
-
 default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
 # The server has a handler of its own, and would announce itself on the terminal.
 logging.getLogger("tiled.server.app").setLevel(logging.WARNING)
@@ -44,7 +42,9 @@ class Store(Catalogues):
     def open(cls, path: str | os.PathLike[str], *, create: bool) -> Store:
         """Open the store at `path`, with `create` for writing. Each call needs a `release`."""
         folder = Folder.checked(path, create=create)
-        writable = folder.writable and not folder.written_by_another_path()
+        if create and folder.is_full:
+            raise folder.full_error()
+        writable = folder.writable and not folder.is_full and not folder.written_by_another_path()
         if create and not writable:
             raise InputError(
                 f"{folder.root} is read-only, or is being written under another path. "
@@ -108,8 +108,8 @@ class Store(Catalogues):
             try:
                 catch_up(self.acquisitions, claim, self.folder.root)
             except Exception as error:
-                if shutil.disk_usage(self.folder.root).free < _ROOM_BYTES:
-                    raise InputError(f"The disk of {self.folder.root} is full. Make room on it.") from error
+                if self.folder.is_full:
+                    raise
                 # A document that Tiled refuses must not lock everybody out of the store.
                 kept = claim.journal.replace(self.folder.root / f"refused-{claim.journal.name}")
                 logger.warning(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from flimctl.store.arrays import uri_of
 
 FORMAT_VERSION = 1
 LOCK_TIMEOUT_S = 60
+_ROOM_BYTES = 10_000_000
 DATABASES = ("catalog.db", "tables.db")
 
 
@@ -83,6 +85,15 @@ class Folder:
         paths = [self.root, *(self.root / name for name in (*DATABASES, "write.lock"))]
         return all(os.access(path, os.W_OK) for path in paths if path.exists())
 
+    @property
+    def is_full(self) -> bool:
+        """Whether its disk has too little room even for the catalogue."""
+        return shutil.disk_usage(self.root).free < _ROOM_BYTES
+
+    def full_error(self) -> InputError:
+        """Return the error for a disk that `is_full`."""
+        return InputError(f"The disk of {self.root} is full. Make room on it.")
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Keep out every other writer, in any process: SQLite fails rather than waits for one."""
@@ -95,6 +106,10 @@ class Folder:
             ) from None
         try:
             yield
+        except Exception as error:
+            if self.is_full:
+                raise self.full_error() from error
+            raise
         finally:
             lock.release()
 

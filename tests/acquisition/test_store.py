@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import bluesky.plan_stubs as bps
 import bluesky.plans as bp
@@ -245,3 +246,11 @@ def test_two_processes_write_to_one_store(tmp_path):
         sweep(session, repeats=20)
         assert other.wait(60) == 0
         assert [flimctl.read(run).counts.sizes["time"] for run in session.db.values()] == [20, 20]
+
+
+def test_a_full_disk_is_named_and_still_reads(original, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(flimctl.InputError, match="is full"):
+        small_session(original[0])
+    with flimctl.open_store(original[0]) as db:
+        assert flimctl.read(db[-1]).counts.sum() > 0

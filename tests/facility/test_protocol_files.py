@@ -129,10 +129,10 @@ def test_a_layout_reads_the_same_however_it_was_saved(text):
 
 
 def test_several_grids_are_several_factors():
-    text = "Drug;1;2\nA;X;Y\n\nDose\n;1;2\nA;0,5;10\n"
+    text = "Drug;1;2\nA;X;Y\n\nDose\n;1;2\nA;0,5;1 000\n"
     assert read_conditions(text, PLATE) == {
         (0, 0): {"drug": "X", "dose": 0.5},
-        (0, 1): {"drug": "Y", "dose": 10},
+        (0, 1): {"drug": "Y", "dose": 1000},
     }
 
 
@@ -143,7 +143,8 @@ def test_several_grids_are_several_factors():
         ("well,drug\nA1,X\nA13,Y\n", "Line 3: The plate has no well A13"),
         ("well,drug\nA1,X\n1A,Y\n", "Line 3: '1A' is not a well"),
         ("well,dose\nA1,0,5\n", "more cells than headings"),
-        ("well;dose\nA1;1,000\n", "decimals or thousands"),
+        ("well;dose\nA1;1,000\n", "decimals or for thousands"),
+        ("well;dose\nA1;1.500\nA2;0,5\n", "holds 1.500"),
         ("just,some\nwords,here\n", "names no well"),
     ],
 )

@@ -117,7 +117,7 @@ def test_a_protocol_that_stopped_goes_on_where_it_failed(tmp_path, exposures, mo
 def test_a_disk_that_fills_ends_it_cleanly_and_a_power_cut_costs_nothing(tmp_path, exposures, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(
-            shutil, "disk_usage", lambda _: SimpleNamespace(free=0 if exposures.columns[2:] else 1e12)
+            shutil, "disk_usage", lambda _: SimpleNamespace(free=5e7 if exposures.columns[2:] else 1e12)
         )
         outcome = flimctl.run_protocol(protocol(tmp_path))
         assert "nearly full" in outcome.stopped
