@@ -16,7 +16,7 @@ from tiled.client.container import Container
 from flimctl.store.address import Address
 from flimctl.store.arrays import open_rows
 from flimctl.store.catalog import Store
-from flimctl.store.nodes import ORIGIN_KEY, rows_of
+from flimctl.store.nodes import ORIGIN_KEY, rows_of, table_of
 from flimctl.store.parts import RECORDS
 from flimctl.store.records import files_of, records_beside
 from flimctl.store.runs import NAMES
@@ -127,7 +127,7 @@ class Forwarder:
             parts = dict(stream.include_data_sources().items())
             target = _container(copy, name, dict(stream.metadata), stream.specs)
             # The events are read first and sent last, so that none arrives ahead of its data.
-            table = parts.pop("internal").read() if "internal" in parts else None
+            table = table_of(parts.pop("internal")) if "internal" in parts else None
             for key, part in parts.items():
                 if name != RECORDS:
                     dims = part.dims if part.dims and len(part.dims) == part.ndim else None
@@ -212,6 +212,6 @@ def _send_events(events: Any, stream: Any) -> None:
     if copy is None:
         copy, listed = stream.create_appendable_table(table.schema, key="internal"), 0
     else:
-        listed = len(copy.read(["seq_num"]))
+        listed = len(table_of(copy, ["seq_num"]))
     if listed < len(table):
         copy.append_partition(0, table.slice(listed))

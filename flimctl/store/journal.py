@@ -12,6 +12,7 @@ from bluesky_tiled_plugins import TiledWriter
 
 from flimctl.store.arrays import uri_of
 from flimctl.store.folder import Claim
+from flimctl.store.nodes import table_of
 
 
 def journal_line(name: str, document: Any) -> bytes:
@@ -37,9 +38,9 @@ def catch_up(catalog: Any, claim: Claim, root: Path) -> None:
     if run is not None:
         tables = [stream.base["internal"] for stream in run.values() if "internal" in stream.base]
         # After a power cut, it may be the journal that is behind.
-        if "stop" in run.metadata or sum(len(table.read(["seq_num"])) for table in tables) >= names.count(
-            "event"
-        ):
+        if "stop" in run.metadata or sum(
+            len(table_of(table, ["seq_num"])) for table in tables
+        ) >= names.count("event"):
             return
         run.delete(recursive=True, external_only=False)
     # Data without its event is left out, and a stop makes the writer store its batch.

@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from event_model import compose_run
 from tiled.structures.array import ArrayStructure, BuiltinDtype
 from tiled.structures.core import Spec, StructureFamily
@@ -27,6 +28,12 @@ def parts_of(run: Any, stream: str) -> tuple[Mapping[str, Any], dict[str, Any]]:
     if found is None:
         return {}, {}
     return found.metadata, dict(found.base.include_data_sources().items())
+
+
+def table_of(node: Any, columns: list[str] | None = None) -> pd.DataFrame:
+    """Return a table's rows. Its own `read` would send the catalogue's client to any active Dask cluster."""
+    parts = [node.read_partition(at, columns) for at in range(node.structure().npartitions)]
+    return cast(pd.DataFrame, pd.concat(parts, ignore_index=True))
 
 
 def is_embedded(node: Any) -> bool:

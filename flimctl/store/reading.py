@@ -11,7 +11,7 @@ from flimctl.model.photons import Photons
 from flimctl.store.arrays import Rows, is_own
 from flimctl.store.calibrations import Record, in_force, is_calibration, listed_records, named, records
 from flimctl.store.layout import Layout
-from flimctl.store.nodes import ORIGIN_KEY, is_embedded, parts_of, rows_of
+from flimctl.store.nodes import ORIGIN_KEY, is_embedded, parts_of, rows_of, table_of
 from flimctl.store.parts import RECORDS, records_path
 from flimctl.store.scans import Scans
 from flimctl.store.source import Source
@@ -116,7 +116,7 @@ def _stored(run: Any) -> tuple[Source | None, list[Any]]:
         return rows_of(array)
 
     # An event follows its datum, so every row that has one is complete.
-    events = parts["internal"].read().to_dict("records") if "internal" in parts else []
+    events = table_of(parts["internal"]).to_dict("records") if "internal" in parts else []
     if events and not is_embedded(run):
         # A server's array ends where it did when its node was fetched.
         parts = parts_of(run, "primary")[1]

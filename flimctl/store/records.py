@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flimctl.store.nodes import list_array, parts_of, rows_of
+from flimctl.store.nodes import list_array, parts_of, rows_of, table_of
 from flimctl.store.parts import BLOCK_RECORDS, RECORDS, records_path
 
 
@@ -25,7 +25,7 @@ def list_records(run: Any) -> None:
     """Enter the records of a run that was killed before it could collect them."""
     (descriptor, listed), (_, parts) = parts_of(run, RECORDS), parts_of(run, "primary")
     if descriptor and not listed and "internal" in parts:
-        events = parts.pop("internal").read()
+        events = table_of(parts.pop("internal"))
         for key, (path, rows) in records_beside(parts, events).items():
             list_array(run[RECORDS].base, key, path, (rows, BLOCK_RECORDS), np.dtype("<u4"), ["record"])
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tomllib
 
+import dask
 import numpy as np
 import pytest
 import tifffile
@@ -83,7 +84,10 @@ def test_the_analysis_and_a_class_from_ipython_work_live_and_after(packages, tmp
         camera = session.devices["camera"]
         (uid,) = session.RE(gate_sweep(camera, session.devices["laser"], gates=40))
         live, peak = (session.results(uid, label).load() for label in ("three-windows", "Peak"))
-        data = flimctl.read(session.db[uid]).load()
+        # A cluster could not be sent the catalogue's client.
+        with dask.config.set(scheduler=lambda *graph, **options: pytest.fail("Opening a run used Dask")):
+            data = flimctl.read(session.db[uid])
+        data = data.load()
     np.testing.assert_array_equal(peak["peak"], 2 * data.counts.max("delay").astype(int) + 5)
     xr.testing.assert_equal(emitted[0].drop_vars("time"), live)
     xr.testing.assert_allclose(live, flimctl.analyze(data, "three-windows", binning=8))
