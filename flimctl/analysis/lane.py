@@ -98,6 +98,7 @@ class Lane:
         self._label = label
         self._name = label or identity(type(analysis))[0]
         self._on_maps = on_maps
+        self._live = live
         try:
             self._analyst = cloudpickle.dumps(Analyst(analysis.for_live_runs() if live else analysis))
         except Exception as error:
@@ -305,7 +306,8 @@ class Lane:
             error.args = (f"{where} {str(error).removeprefix(f'{failure_of(self.analysis)}. ')}",)
         elif not isinstance(error, FlimctlError):
             error.add_note(where)
-        if not self._cancelled:
+        # Whoever asked for a result gets the error itself.
+        if self._live and not self._cancelled:
             logger.warning("%s", error if type(error) is AnalysisError else f"{where} {error!r}")
         job.error = error
         try:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from flimctl.analysis.checking import naming
 from flimctl.cli.job import Job
 from flimctl.errors import FlimctlError
 from flimctl.extensions import explained, in_brief
@@ -48,14 +49,20 @@ class Batch:
 
     def run_on(self, client: Any, jobs: Iterable[Job]) -> None:
         """Give each job to a worker. Those whose data comes in pieces are led from here, and share all."""
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
         # As a method, a job is opaque to Dask, which would otherwise look for arrays to compute in it.
         submitted = {client.submit(job.on_worker, pure=False): job for job in jobs}
         for future in as_completed(list(submitted)):
             job = submitted.pop(future)
             with self.attempt(job.title):
-                self._print(future.result() or job.here())
+                with (
+                    naming(job.analysis)
+                    if isinstance(future.exception(), KilledWorker)
+                    else contextlib.nullcontext()
+                ):
+                    lines = future.result()
+                self._print(lines or job.here())
                 if not job.entry.is_finished():
                     raise FlimctlError(
                         f"Its worker wrote {job.stem} elsewhere. Give an --out that all share."
