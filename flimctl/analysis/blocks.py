@@ -94,7 +94,5 @@ class Analyst:
         maps = apply(self._analysis, block.source.load(block.rows, block.sizes, block.coords))
         maps = padded(maps, self._analysis.max_sizes)
         warning: str | None = maps.attrs.pop("warning", None)
-        if not block.coords.get("acquired", np.True_).any():
-            warning = None
         write_block(folder, block.index, maps.drop_vars(list(block.looped.coords), errors="ignore"))
         return warning
