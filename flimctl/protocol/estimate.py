@@ -5,17 +5,22 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from flimctl.analysis.provenance import settings_json
 from flimctl.errors import InputError
 from flimctl.model.devices import Raster
 from flimctl.plans.acquisition import Acquisition
 from flimctl.protocol.itinerary import Itinerary
+from flimctl.protocol.outputs import Outputs
 from flimctl.protocol.record import Rates, records
 
 RESERVE_BYTES = 200_000_000
 """What is left free, so that the catalogue and the results can still be written."""
 # Without a like run to go by: a result's maps at most, and a scan's photons for each laser pulse.
 _MAPS_BYTES_A_PIXEL, _PHOTONS_A_PULSE = 48, 0.1
+# Loading the libraries and opening the store.
+_STARTING_S = 4.0
 _FIXED_S, _IMAGE_S, _FINISHING_S_A_MEGAPIXEL = 10.0, 0.1, 1.0
 
 
@@ -49,6 +54,27 @@ def known_rates(itinerary: Itinerary, store: Path) -> Rates | None:
     return next((own.rates for own in records(store) if own.rates and own.rates.likeness == wanted), None)
 
 
+def measured_rates(
+    itinerary: Itinerary, images_s: list[float], outputs: Outputs, finishing_s: float
+) -> Rates:
+    """Return the rates of a protocol that ran in one go, from the time of each image of its first round."""
+    beyond_s = np.reshape(images_s, (-1, itinerary.visit)).sum(axis=1) - list(itinerary.nominal_s())
+    return Rates(
+        likeness=likeness(itinerary),
+        fixed_s=_STARTING_S + finishing_s - outputs.proportional_s,
+        # The first visit includes the way to it, and all that is done only once.
+        image_s=float(np.mean(beyond_s[1:] if beyond_s.size > 1 else beyond_s)) / itinerary.visit,
+        finishing_image_s=outputs.proportional_s / itinerary.images,
+        stored_image_bytes=_size(outputs.stored) / itinerary.images,
+        exported_image_bytes=_size(outputs.exported) / itinerary.images,
+        fixed_bytes=_size(outputs.pictures),
+    )
+
+
+def _size(paths: list[Path]) -> int:
+    return sum(file.stat().st_size for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+
+
 def raw_bytes(acquisition: Acquisition) -> float:
     """Return the most that one image takes on the disk."""
     detector, sequence, (height, width) = acquisition.detector, acquisition.sequence, acquisition.shape
@@ -66,7 +92,7 @@ def estimate(itinerary: Itinerary, rates: Rates | None, *, calibrates: bool) -> 
     for due_s in protocol.sequence.times_s:
         late |= acquiring_s > due_s > 0
         acquiring_s = max(acquiring_s, due_s) + round_s
-    stored_bytes = own.fixed_bytes + own.stored_image_bytes * itinerary.images
+    stored_bytes = own.stored_image_bytes * itinerary.images
     if calibrates and (calibration := itinerary.calibration):
         acquiring_s += 3 * calibration.sequence.duration_s
         stored_bytes += 3 * raw_bytes(calibration) * min(own.stored_image_bytes / raw_bytes(acquisition), 1)
@@ -77,7 +103,7 @@ def estimate(itinerary: Itinerary, rates: Rates | None, *, calibrates: bool) -> 
         acquiring_s,
         acquiring_s + own.fixed_s + own.finishing_image_s * itinerary.images,
         stored_bytes,
-        own.exported_image_bytes * itinerary.images,
+        own.fixed_bytes + own.exported_image_bytes * itinerary.images,
         times * (channel_s * len(shares) + focusing_s),
         times * (channel_s * sum(shares) + focusing_s * shares[0]),
         late,

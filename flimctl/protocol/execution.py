@@ -6,13 +6,12 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus, MsgGenerator, RunEngineControlException
@@ -21,11 +20,18 @@ from tiled.queries import Eq
 from flimctl.errors import FlimctlError, InputError
 from flimctl.model.devices import DeviceError
 from flimctl.plans.calibration import calibrate
-from flimctl.protocol.estimate import RESERVE_BYTES, check_room, estimate, known_rates, likeness, raw_bytes
+from flimctl.protocol.estimate import (
+    RESERVE_BYTES,
+    check_room,
+    estimate,
+    known_rates,
+    measured_rates,
+    raw_bytes,
+)
 from flimctl.protocol.itinerary import Itinerary
 from flimctl.protocol.outputs import Outputs
 from flimctl.protocol.reading import Protocol, read_protocol
-from flimctl.protocol.record import Rates, Record
+from flimctl.protocol.record import Record
 from flimctl.store.calibrations import in_force, records
 from flimctl.store.reading import images_of, state_of
 
@@ -39,8 +45,6 @@ START_KEY = "flimctl_protocol"
 MAX_FAILED_POSITIONS = 3
 # A sweep's event does not wait for the disk, so a power cut can cost the last few.
 _UNSYNCED_ROWS = 4
-# Loading the libraries and opening the store.
-_STARTING_S = 4.0
 
 
 class Stopped(FlimctlError):
@@ -145,7 +149,7 @@ class Execution:
             yield from _in_thread(outputs.write)
             record.finished = not (self.outcome.stopped or self.outcome.problems)
             if record.finished and not (first or self.outcome.missing):
-                record.rates = self._rates(outputs, ended)
+                record.rates = measured_rates(itinerary, self._gaps_s, outputs, time.time() - ended)
             # On a full disk it stays unfinished, and resuming finds nothing left to take.
             with contextlib.suppress(OSError):
                 record.save(self._store.root)
@@ -244,22 +248,6 @@ class Execution:
         run = itinerary.acquisition.run(itinerary.take(first, began, reached), start)
         yield from bpp.subs_wrapper(run, {"start": [lambda _, document: opened.append(document["uid"])]})
 
-    def _rates(self, outputs: Outputs, ended: float) -> Rates:
-        itinerary = self.itinerary
-        taken_s = np.reshape(self._gaps_s, (-1, itinerary.visit)).sum(axis=1)
-        beyond_s = taken_s - list(itinerary.nominal_s())
-        # The first visit includes the way to it, and all that is done only once.
-        image_s = float(np.mean(beyond_s[1:] if beyond_s.size > 1 else beyond_s)) / itinerary.visit
-        return Rates(
-            likeness=likeness(itinerary),
-            fixed_s=_STARTING_S + time.time() - ended - outputs.proportional_s,
-            image_s=image_s,
-            finishing_image_s=outputs.proportional_s / itinerary.images,
-            stored_image_bytes=sum(map(_size, outputs.stored)) / itinerary.images,
-            exported_image_bytes=sum(map(_size, outputs.exported)) / itinerary.images,
-            fixed_bytes=sum(map(_size, outputs.pictures)),
-        )
-
 
 def calibrates(itinerary: Itinerary, assets: Path) -> bool:
     """Return whether a protocol that starts now must calibrate."""
@@ -274,11 +262,7 @@ def _reason(error: BaseException) -> str:
     return str(error) if isinstance(error, FlimctlError | FailedStatus | OSError) else repr(error)
 
 
-def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-
-
-def _in_thread(work: Any) -> MsgGenerator[None]:
+def _in_thread(work: Callable[[], None]) -> MsgGenerator[None]:
     """Do long work without holding up the RunEngine, which must stay able to pause."""
     future: Future[None] = Future()
 

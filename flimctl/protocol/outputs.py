@@ -133,13 +133,13 @@ class Outputs:
                     )
         for suffix in self._protocol.exports:
             with self._attempting(f"The export {label}.{suffix}"):
-                began = time.monotonic()
                 if suffix == "html":
                     self.pictures.append(self._outcome.out / f"{label}.html")
                     flimctl.report(self._run, self.pictures[-1], maps=maps, overwrite=True)
                 else:
+                    began = time.monotonic()
                     self._export(maps, f"{label}.{suffix}")
-                self.proportional_s += time.monotonic() - began
+                    self.proportional_s += time.monotonic() - began
 
 
 _SHOWN = ("tau", "tau_amplitude", "tau_phase")
