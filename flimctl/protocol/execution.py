@@ -268,7 +268,8 @@ def _in_thread(work: Callable[[], None]) -> MsgGenerator[None]:
 
     def run() -> None:
         try:
-            future.set_result(work())
+            work()
+            future.set_result(None)
         except Exception as error:
             future.set_exception(error)
 

@@ -19,7 +19,7 @@ from flimctl.errors import FlimctlError, FlimctlWarning, InputError
 from flimctl.io.atomic import writing
 from flimctl.io.export import export
 from flimctl.protocol.itinerary import Itinerary
-from flimctl.protocol.tables import region_rows, well_sums, well_table
+from flimctl.protocol.tables import labelled, region_rows, well_sums, well_table
 from flimctl.store.reading import locate, whole_run
 from flimctl.store.records import files_of
 from flimctl.store.results import find_result
@@ -45,6 +45,7 @@ class Outputs:
     def __init__(self, session: Session, itinerary: Itinerary, outcome: Outcome) -> None:
         self._session, self._itinerary, self._outcome = session, itinerary, outcome
         self._protocol = itinerary.protocol
+        self._warned: set[str] = set()
         self.proportional_s = 0.0
         self.stored: list[Path] = []
         self.exported: list[Path] = []
@@ -85,15 +86,16 @@ class Outputs:
                 f"{what} failed: {error if isinstance(error, FlimctlError) else repr(error)}"
             )
             logger.error("%s", self._outcome.problems[-1])
-        for message in list(dict.fromkeys(str(warning.message) for warning in caught))[:3]:
-            logger.warning("%s: %s", what, message)
+        if caught and what not in self._warned:
+            self._warned.add(what)
+            logger.warning("%s: %s", what, caught[0].message)
 
     def _timed[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield each image's item, and count the usual time of one: the first also loads libraries."""
         times_s, began = [], time.monotonic()
         for item in items:
-            times_s.append(time.monotonic() - began)
             yield item
+            times_s.append(time.monotonic() - began)
             began = time.monotonic()
         self.proportional_s += statistics.median(times_s or [0]) * len(times_s)
 
@@ -106,11 +108,19 @@ class Outputs:
         analyses = {
             label: own for label, own in self._protocol.analyses.items() if isinstance(own, PixelAnalysis)
         }
-        if self._protocol.regions and analyses:
-            images = list(self._timed(region_rows(self._itinerary, data, analyses)))
-            for label in analyses:
-                if tables := [own[label] for own in images if label in own]:
-                    self._export(pd.concat(tables, ignore_index=True), f"{label}-regions.csv")
+        tables: dict[str, list[pd.DataFrame]] = {label: [] for label in analyses}
+        for keys, image, labels in self._timed(
+            labelled(self._itinerary, data) if self._protocol.regions and analyses else ()
+        ):
+            for label in list(tables) if labels.any() else ():
+                with self._attempting(f"The regions of {label}"):
+                    # It is put back only if this image succeeds too.
+                    rows = tables.pop(label)
+                    rows.append(region_rows(self._itinerary, analyses[label], keys, image, labels))
+                    tables[label] = rows
+        for label, rows in tables.items():
+            if rows:
+                self._export(pd.concat(rows, ignore_index=True), f"{label}-regions.csv")
 
     def _of_maps(self, label: str, maps: xr.Dataset) -> None:
         from flimctl.plots import plate_map

@@ -96,25 +96,25 @@ def _sums(image: xr.Dataset) -> dict[str, float]:
     return sums
 
 
-def region_rows(
-    itinerary: Itinerary, data: Decays, analyses: dict[str, PixelAnalysis]
-) -> Iterator[dict[str, pd.DataFrame]]:
-    """Yield each analysis's rows for one image after another. Channels share their regions."""
+def labelled(itinerary: Itinerary, data: Decays) -> Iterator[tuple[dict[str, Any], Decays, xr.DataArray]]:
+    """Yield each image with the columns that name it, and its regions. Channels share their regions."""
     assert itinerary.protocol.regions
     for place in _places(data.counts, _OUTER[:3]):
         image = data.isel(place).load()
-        intensity = image.counts.sum(
-            [dim for dim in image.counts.dims if dim not in ("y", "x")], dtype=np.float32
+        others = [dim for dim in image.counts.dims if dim not in ("y", "x")]
+        labels = label_by_intensity(
+            image.counts.sum(others, dtype=np.float32), **itinerary.protocol.regions.model_dump()
         )
-        labels = label_by_intensity(intensity, **itinerary.protocol.regions.model_dump())
-        keys, tables = _keys(itinerary, data.counts, place), {}
-        for label, analysis in analyses.items() if labels.any() else ():
-            table = region_table(image, labels, configure(analysis, binning=1, mask=None))
-            own = table.drop(
-                columns=[*map(str, image.counts.coords.keys() - {"channel"}), *keys], errors="ignore"
-            )
-            tables[label] = _with_conditions(itinerary, pd.DataFrame(keys, index=own.index).join(own))
-        yield tables
+        yield _keys(itinerary, data.counts, place), image, labels
+
+
+def region_rows(
+    itinerary: Itinerary, analysis: PixelAnalysis, keys: dict[str, Any], image: Decays, labels: xr.DataArray
+) -> pd.DataFrame:
+    """Return the rows of one image that `labelled` gave."""
+    table = region_table(image, labels, configure(analysis, binning=1, mask=None))
+    own = table.drop(columns=[*map(str, image.counts.coords.keys() - {"channel"}), *keys], errors="ignore")
+    return _with_conditions(itinerary, pd.DataFrame(keys, index=own.index).join(own))
 
 
 def _with_conditions(itinerary: Itinerary, table: pd.DataFrame) -> pd.DataFrame:

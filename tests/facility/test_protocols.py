@@ -149,6 +149,18 @@ def test_resuming_refuses_another_instrument_or_another_specimen(tmp_path, expos
     assert main(["resume", str(refusal.value)[-8:]]) == 0
 
 
+def test_an_analysis_that_fails_costs_only_its_own_outputs(tmp_path):
+    analyses = "{late: {with: lsq, window_ns: [30, 39]}, lsq: {}}"
+    outcome = flimctl.run_protocol(
+        protocol(tmp_path, "regions: {radius_px: 3}", wells="D6", analyses=analyses)
+    )
+    assert [problem.partition(" failed")[0] for problem in outcome.problems] == [
+        "The regions of late",
+        "The analysis late",
+    ]
+    assert {path.name for path in outcome.out.glob("*.csv")} == {"lsq-regions.csv", "lsq-wells.csv"}
+
+
 def test_time_points_grids_planes_and_channels_fold_into_dimensions(tmp_path):
     sequence = """grid_plan: {rows: 1, columns: 2, overlap: 50}
   z_plan: {relative: [0, 1]}
