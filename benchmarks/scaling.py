@@ -75,7 +75,7 @@ def by_command(size_gb: float) -> None:
 
 def workers() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        data, times_s = stored_series(folder, 24, (250, 1024)), {}
+        data, times_s = stored_series(folder, 16, (250, 1024)), {}
         local = flimctl.analyze(data.isel(time=0).load()).drop_attrs()
         for count in ("1", "2"):
             with connected(count) as client:
@@ -86,7 +86,7 @@ def workers() -> None:
                     threading.Timer(times_s[count] / 2, os.kill, (victim, 9)).start()
                     maps = flimctl.analyze(data).drop_attrs().compute(scheduler="threads")
                     assert victim not in client.run(os.getpid).values()
-                    xr.testing.assert_equal(maps, local.broadcast_like(maps["time"]))
+                    xr.testing.assert_equal(maps, local.expand_dims(time=maps.sizes["time"]))
     print(
         f"1 worker {times_s['1']:.1f} s, 2 {times_s['2']:.1f} s: {times_s['1'] / times_s['2']:.2f} times. "
         "With one killed midway, every value equals the local one."

@@ -27,7 +27,9 @@ def connected(scheduler: str) -> Iterator[Any]:
                 )
             cluster = resources.enter_context(_local_cluster(int(scheduler)))
         try:
-            client = resources.enter_context(Client(cluster, timeout=_CONNECT_S))
+            client = resources.enter_context(
+                Client(cluster, timeout=_CONNECT_S, direct_to_workers=cluster is not scheduler)
+            )
         except (OSError, ValueError, TypeError) as error:
             reason = str(error)
         else:
@@ -48,8 +50,10 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     from distributed import LocalCluster
 
     # Dask always opens HTTP ports, which ask for no key. Without routes they serve nothing.
+    settings: dict[str, object] = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
+    # Its profiler only feeds a dashboard.
     with (
-        dask.config.set({f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}),
+        dask.config.set(settings | {"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
