@@ -22,6 +22,7 @@ import flimctl
 from flimctl.api import Analysis, Decays, vector
 from flimctl.cli import main
 from flimctl.cli.cluster import connected
+from flimctl.plans import gate_sweep
 
 SHAPE = (23, 37)
 STACK = [f"--set={text}" for text in ("step_ns=0.504", "period_ns=40", "kind=gated")]
@@ -201,6 +202,16 @@ def test_a_cluster_gives_the_local_results(cluster):
         (scanner(), {"y": 12}, {"components": 2}),
     ]:
         assert_same(flimctl.analyze(lazy(data, **chunks), **chosen), flimctl.analyze(data, **chosen))
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_cluster_reads_a_stored_run(tmp_path):
+    camera = {"shape": (12, 16), "real_time": False, "seed": 1}
+    with flimctl.Session("sim-widefield", store=tmp_path, overrides={"camera": camera}) as session:
+        devices = session.devices["camera"], session.devices["laser"]
+        (uid,) = session.RE(gate_sweep(*devices, gates=30, step_ns=0.504, repeats=2))
+        run = session.db[uid]
+        assert_same(flimctl.analyze(run), flimctl.analyze(flimctl.read(run).load()))
 
 
 def test_a_cluster_started_here_listens_on_loopback_only_and_needs_its_key(cluster):
