@@ -36,3 +36,4 @@ from .reporting.writing import report as report
 from .session import Session as Session
 from .store.calibrations import calibrations as calibrations
 from .store.opening import open_store as open_store
+from .viewing.view import LiveView as LiveView

@@ -27,6 +27,9 @@ from flimctl.store.folder import Folder
 from flimctl.store.opening import open_store
 from flimctl.store.runs import Runs
 from flimctl.store.writing import Recorder
+from flimctl.viewing.preview import preview
+from flimctl.viewing.progress import RunProgress
+from flimctl.viewing.view import LiveView
 
 
 class Session:
@@ -88,6 +91,7 @@ class Session:
                 run.metadata["start"].get("scan_id", 0) for run in opened.acquisitions.values().tail(1)
             )
             self.RE.subscribe(self.record)
+            RunProgress(self.RE)
             # A full collection of all that the libraries hold would stall a run for a third of a second.
             gc.freeze()
             stack.callback(gc.unfreeze)
@@ -147,6 +151,38 @@ class Session:
     def unsubscribe(self, label: str, *, finish: bool = True) -> None:
         """End a subscription: with `finish`, once it has caught up."""
         self._analyses.unsubscribe(label, finish=finish)
+
+    def view(self, analysis: AnalysisLike = "lsq", /, **options: Any) -> LiveView:
+        """Show every run from now on in a `LiveView`, whose arguments this takes. Return once it is ready."""
+        self._check_open()
+        view = self._resources.enter_context(LiveView(analysis, **options))
+        self.RE.subscribe(view)
+        view.wait()
+        return view
+
+    def preview(
+        self,
+        detector: object = None,
+        *,
+        duration_s: float = 60,
+        file: str | os.PathLike[str] | None = None,
+        **settings: object,
+    ) -> xr.DataArray | None:
+        """Show intensity and count rate for focusing, and store nothing. Return the last image.
+
+        Parameters
+        ----------
+        detector
+            A device or its name, if the profile has several detectors.
+        duration_s
+            The laser goes off after this long, unless Ctrl-C or closing the window ends it sooner.
+        file
+            A PNG file to keep up to date, in place of the window.
+        **settings
+            Those of one `gate_sweep`, of which up to six gates are taken, or of one `raster_scan`.
+        """
+        self._check_open()
+        return preview(self.RE, self.devices, detector, duration_s, file, settings)
 
     def results(self, run: Any, analysis: AnalysisLike = "lsq", /, **settings: object) -> xr.Dataset:
         """Return the maps of a run, Dask-backed. Wait for them, or compute and store them if need be.

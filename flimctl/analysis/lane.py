@@ -17,6 +17,7 @@ from flimctl.analysis.discovery import identity
 from flimctl.analysis.provenance import settings_json
 from flimctl.analysis.worker import Worker
 from flimctl.errors import AnalysisError, FlimctlError, InputError
+from flimctl.progress import wait_with_bar
 from flimctl.store.catalog import Store
 from flimctl.store.layout import Layout
 from flimctl.store.maps import describe_maps, load_block
@@ -148,7 +149,7 @@ class Lane:
         with self._changed:
             if (job := self._jobs.get(uid)) is None:
                 return None
-            self._changed.wait_for(lambda: job.finished if job.ended else job.error or not job.behind)
+            self._wait_for([job], lambda: job.finished if job.ended else job.error or not job.behind)
             if job.error:
                 raise job.error
             if job.preview is not None and not job.done:
@@ -166,7 +167,14 @@ class Lane:
             for job in self._pending:
                 job.end()
             self._changed.notify_all()
+            self._wait_for(list(self._pending), lambda: not self._pending)
         self._thread.join()
+
+    def _wait_for(self, jobs: list[Job], is_over: Callable[[], object]) -> None:
+        def blocks() -> tuple[int, int]:
+            return sum(job.done for job in jobs), sum(job.ready for job in jobs)
+
+        wait_with_bar(self._changed, is_over, self._name, blocks)
 
     def cancel(self) -> None:
         """End the worker at once. Results that are not done are computed when they are next asked for."""

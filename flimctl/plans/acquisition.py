@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from flimctl.model.devices import Channel
 
+IMAGE_KEY = "flimctl_image_s"
+"""In a start document: the longest that one image is exposed."""
+
 
 class Arguments(BaseModel):
     """A plan's checked arguments."""
@@ -53,13 +56,17 @@ class Acquisition(ABC):
 
     def run(self, images: MsgGenerator[Any], md: Mapping[str, Any]) -> MsgGenerator[str]:
         """Configure and stage the devices, and make `images` one run. Return its uid."""
-        start = {"detectors": [self.detector.name], **md}
+        start = {"detectors": [self.detector.name], IMAGE_KEY: self.sequence.duration_s, **md}
         start["plan_args"] = self.arguments.stated() | start.get("plan_args", {})
+        uid: str = yield from self.staged(bpp.run_wrapper(images, md=start))
+        return uid
+
+    def staged(self, plan: MsgGenerator[Any]) -> MsgGenerator[Any]:
+        """Configure and stage the devices for a plan."""
         yield Msg("configure", self.detector, self.sequence)
         # A halt within an event leaves the RunEngine unable to retake anything in later plans.
         yield Msg("rewindable", None, True)
-        uid: str = yield from bpp.stage_wrapper(bpp.run_wrapper(images, md=start), self._staged())
-        return uid
+        return (yield from bpp.stage_wrapper(plan, self._staged()))
 
     def _staged(self) -> list[Any]:
         return [self.detector, self.laser]

@@ -119,6 +119,7 @@ def calibrate(
             yield from report("calibration", **maps.attrs)
 
     start = routine.metadata("calibrate") | {START_KEY: {"images": Images._fields, "valid_days": valid_days}}
+    start["num_points"] = len(Images._fields)
     uid: str = yield from bpp.subs_wrapper(acquisition.run(images(), start), following)
     return uid
 

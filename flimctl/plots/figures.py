@@ -13,7 +13,7 @@ from flimctl.analysis.base import Analysis
 from flimctl.errors import InputError
 from flimctl.plots.colours import Limits, usual_limits
 from flimctl.plots.curves import Fitted
-from flimctl.plots.layers import Layers, layers_of, light_of, main_name, one_image
+from flimctl.plots.layers import Layers, check_limits, layers_of, light_of, main_name, one_image
 from flimctl.plots.measured import Measured, analysis_of, as_image
 from flimctl.plots.panels import draw_decay, draw_histogram, draw_map, draw_phasors
 
@@ -157,8 +157,7 @@ def _figure_of(axes: Axes) -> Figure:
 
 def _shown(layers: Layers, variable: str | None, limits: Limits | None) -> tuple[xr.DataArray, Any, Limits]:
     layer, light = layers[main_name(layers, variable)], light_of(layers)
-    if limits is not None and not (np.shape(limits) == (2,) and -np.inf < limits[0] < limits[1] < np.inf):
-        raise InputError(f"limits is {limits!r:.80}. Give (lowest, highest).")
+    check_limits(limits)
     return layer, light, usual_limits(layer.values.astype(float), light) if limits is None else limits
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,14 @@ def main_name(layers: Layers, wanted: str | None = None) -> str:
     answers = [name for name in layers if name not in _NOT_ANSWERS]
     timed = [name for name in answers if layers[name].attrs.get("units") == "ns"]
     return next(name for name in (wanted, *_LIFETIMES, *timed, *answers, *layers) if name in layers)
+
+
+def check_limits(limits: tuple[float, float] | None) -> None:
+    """Refuse anything but the ends of a colour bar, or None."""
+    values = np.array(limits, object)
+    are_numbers = values.shape == (2,) and all(isinstance(end, Real) for end in values)
+    if limits is not None and not (are_numbers and -np.inf < limits[0] < limits[1] < np.inf):
+        raise InputError(f"limits is {limits!r:.80}. Give (lowest, highest).")
 
 
 def light_of(layers: Layers) -> NDArray[np.float32]:

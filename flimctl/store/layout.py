@@ -75,6 +75,11 @@ class Layout:
         """Return the number of rows in one step along `dim`."""
         return math.prod(len(self._labels[inner]) for inner in self.dims[self.dims.index(dim) + 1 :])
 
+    def place(self, row: int) -> dict[str, int]:
+        """Return the index of a row along each dimension."""
+        steps = {dim: row // self.stride(dim) for dim in self.dims}
+        return steps | {dim: steps[dim] % len(self._labels[dim]) for dim in self.dims[1:]}
+
     def sizes(self, rows: int) -> dict[str, int]:
         """Return the smallest sizes that hold the first `rows` images."""
         reached = {dim: -(-rows // self.stride(dim)) for dim in self.dims}

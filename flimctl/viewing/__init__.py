@@ -1,0 +1,1 @@
+"""Watching an instrument: the live view, the preview for focusing, and the progress of runs."""
