@@ -88,7 +88,7 @@ class Lifetimes:
 
         block = item.block
         data = as_image(self._one_channel(block.source.load(block.rows, block.sizes, block.coords)))
-        shape = data.counts.shape[:2]
+        shape = tuple(data.pixel_sizes.values())
         factor = factor_for(shape, max(min(_PIXELS, _MOSAIC_PIXELS / item.run.positions), 4))
         analysis = self._binned(data, factor)
         measured = Measured(data, one_image(apply(analysis, data)), analysis)
@@ -126,7 +126,7 @@ class Lifetimes:
     def _binned(self, data: Decays, factor: int) -> Analysis:
         if not isinstance(self._analysis, PixelAnalysis) or "binning" in self._analysis.model_fields_set:
             return self._analysis
-        bright = np.quantile(data.counts[::3, ::3].sum("delay"), _BRIGHT_SHARE)
+        bright = np.quantile(data.counts.thin(y=3, x=3).sum("delay"), _BRIGHT_SHARE)
         for_photons = min(math.ceil(math.sqrt(_PHOTONS / max(bright, 1))), _MOST_BINNING)
         return self._analysis.model_copy(update={"binning": max(factor, for_photons)})
 

@@ -68,7 +68,7 @@ class RunProgress:
                     return
                 if self._engine.state != "running" or self._command == "input":
                     continue
-                self._exposed_s += TICK_S * (self._command == "wait")
+                self._exposed_s += TICK_S * (self._command != "sleep")
                 within = min(self._exposed_s / self._image_s, _NEARLY) if self._image_s else 0
                 total = f" of {self._total}" if self._total else ""
                 shown.set_description_str(f"{self._name}: {self._images}{total} images", refresh=False)
