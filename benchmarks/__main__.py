@@ -5,11 +5,11 @@ import sys
 
 NAMES = [
     *("lsq", "phasor", "memory", "records", "published", "commands", "scaling", "everything"),
-    *("camera", "live", "scan", "calibration", "mosaic", "drivers"),
+    *("camera", "live", "live --view", "report", "scan", "calibration", "mosaic", "drivers"),
     *("plates", "replay", "store", "watcher", "soak"),
     *("ann", "ann_limits", "bnp", "bnp_ranks", "extending"),
 ]
 
 for name in NAMES:
     print(f"\n## {name}\n", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()], check=True)

@@ -27,7 +27,9 @@ def main(argv: Sequence[str] = ()) -> None:
     parser.add_argument(
         "--seconds", type=float, default=300, help="length of the run; it writes 8 MB a second"
     )
-    repeats = max(round(parser.parse_args(argv).seconds / SWEEP_S), 8)
+    parser.add_argument("--view", action="store_true", help="with a live view, drawn into a file")
+    args = parser.parse_args(argv)
+    repeats = max(round(args.seconds / SWEEP_S), 8)
     mapped, memory_mb = [], []
 
     def on_maps(*_: object) -> None:
@@ -36,6 +38,7 @@ def main(argv: Sequence[str] = ()) -> None:
 
     with tempfile.TemporaryDirectory() as folder, flimctl.Session(store=Path(folder) / "runs") as session:
         session.subscribe("lsq", on_maps=on_maps, wait=True)
+        view = session.view(file=Path(folder) / "live.png") if args.view else None
         camera, laser = session.devices["camera"], session.devices["laser"]
         (uid,) = session.RE(
             gate_sweep(camera, laser, gates=30, step_ns=0.504, exposure_s=0.033, repeats=repeats)
@@ -51,6 +54,8 @@ def main(argv: Sequence[str] = ()) -> None:
     _, second, _, last = (np.median(part) for part in np.array_split(memory_mb, 4))
     print(f"Live, {repeats} sweeps of 30 gates × 33 ms, lsq subscribed")
     print(f"  rate      {repeats / (ended[-1] - started[0]):.3f} Hz (target 0.95)")
+    if view:
+        print(f"  view      {view.shown} sweeps shown, {view.dropped} dropped")
     print(
         f"  kept      {np.count_nonzero(totals)} sweeps and {np.count_nonzero(fitted)} maps of {repeats}; "
         f"{np.median(fitted):.0%} of pixels fitted"

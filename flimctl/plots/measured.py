@@ -75,6 +75,14 @@ class Measured:
         for binning in (json.loads(self.maps.attrs.get("settings", "{}")).get("binning"), math.ceil(ratio)):
             if isinstance(binning, int) and binned_shape(self.data_shape, max(binning, 1)) == self.shape:
                 return max(binning, 1)
+        if isinstance(self.analysis, PixelAnalysis) and any(
+            abs(own * ratio - size) > 2 * max(ratio, 1)
+            for own, size in zip(self.shape, self.data_shape, strict=True)
+        ):
+            raise InputError(
+                f"Maps of {self.shape} pixels do not cover the whole field of {self.data_shape}. "
+                "Select the same pixels of the data."
+            )
         return ratio
 
     @cached_property

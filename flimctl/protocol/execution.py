@@ -221,6 +221,7 @@ class Execution:
         start = self._metadata() | {
             "plan_name": "run_protocol",
             "num_points": itinerary.images - first,
+            "plate_shape": itinerary.protocol.sequence.plate_shape,
             START_KEY: {"uid": self._record.uid, "began": began, "text": self._record.text.protocol},
             "flimctl_layout": itinerary.layout() | {"continues": self._run, "kept": self._kept},
         }

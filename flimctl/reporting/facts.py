@@ -77,6 +77,8 @@ def _recorded(run: Any) -> dict[str, object]:
         return {}
     configuration = stream.metadata.get("configuration", {})
     found = {key: value for device in configuration.values() for key, value in device["data"].items()}
+    # A signal that is read with each image, such as a stage's axis, has no one value.
+    found = {key: value for key, value in found.items() if key not in stream.metadata["data_keys"]}
     events = stream.base["internal"].read() if "internal" in stream.base else {}
     for key in stream.metadata["data_keys"]:
         if key in events and (

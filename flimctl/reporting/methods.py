@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from flimctl.analysis.base import Analysis
+from flimctl.analysis.pixelwise import PixelAnalysis
 from flimctl.model.decays import Decays
 from flimctl.model.noise import Analog, Binomial
 from flimctl.model.response import GateResponse, GaussianResponse
@@ -30,7 +31,7 @@ def paragraph(
     settings = json.loads(maps.attrs.get("settings", "{}"))
     sentences = [*_recording(data), *_detector(data, maps, settings)]
     if analysis and (own := analysis.methods()):
-        sentences.append(own)
+        sentences += [*_pixels(settings if isinstance(analysis, PixelAnalysis) else {}), own]
     elif name:
         stated = ", ".join(f"{key} = {value}" for key, value in settings.items() if value is not None)
         sentences.append(f"The decays were analysed with {name}{f' ({stated})' * bool(stated)}.")
@@ -67,6 +68,20 @@ def _recording(data: Decays) -> Iterator[str]:
         yield f"The data comprised {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}."
     if (acquired := data.counts.coords.get("acquired")) is not None and not acquired.all():
         yield f"Of these {acquired.size} images, {int(acquired.sum())} were taken."
+
+
+def _pixels(settings: Mapping[str, Any]) -> Iterator[str]:
+    if (binning := settings.get("binning", 1)) > 1:
+        yield f"Pixels were binned {binning} × {binning}."
+    left_out = ["outside a mask"] * bool(settings.get("mask"))
+    if least := settings.get("min_photons"):
+        left_out.append(f"with fewer than {least:g} photons")
+    if left_out:
+        yield f"Pixels {' or '.join(left_out)} were excluded."
+    if window_ns := settings.get("window_ns"):
+        yield f"Delays from {window_ns[0]:g} to {window_ns[1]:g} ns were used."
+    if settings.get("background") is not None:
+        yield "The background was fixed at a known level."
 
 
 def _detector(data: Decays, maps: xr.Dataset, settings: Mapping[str, Any]) -> Iterator[str]:

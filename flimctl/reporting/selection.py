@@ -80,7 +80,7 @@ class Selection:
             if len(chosen) < self._counts.sizes[dim]
         ]
 
-    def plate(self) -> dict[str, Any] | None:
+    def plate(self, shape: tuple[int, int] | None) -> dict[str, Any] | None:
         """Return a plate's rows and columns, and the row and column of each position."""
         if "well" not in self._counts.coords or self._counts["well"].dims != ("position",):
             return None
@@ -88,7 +88,7 @@ class Selection:
             places = wells_of(self._counts["well"].values)
         except InputError:
             return None
-        rows, columns = plate_shape(places)
+        rows, columns = shape or plate_shape(places)
         return {"rows": list(map(letters_of, range(rows))), "columns": columns, "places": places}
 
     def _label(self, dim: str, at: int) -> str:

@@ -100,7 +100,7 @@ def _page(data: Decays, maps: xr.Dataset, analysis: Analysis | None, run: Any, t
         content={
             "views": _views(data, maps, analysis, selection),
             "choices": selection.choices(),
-            "plate": selection.plate(),
+            "plate": selection.plate(start.get("plate_shape")),
             "log": data.kind == "tcspc",
             "colours": colours.COLOURS(np.arange(256), bytes=True)[:, :3].tolist(),
             "grey": round(255 * colours.NO_ANSWER_GREY),

@@ -68,6 +68,13 @@ class Ann(PixelAnalysis):
         live._is_live = True
         return live
 
+    def methods(self) -> str:
+        """Return the analysis in words."""
+        return (
+            "One lifetime and its standard deviation were estimated from each decay by a dense neural "
+            "network that had been trained on simulated single-exponential decays."
+        )
+
     def warm_up(self) -> None:
         """Load the kernels. Only that matters here, so any model of as many gates will do."""
         setup = Setup(example_decays()[0])

@@ -98,6 +98,15 @@ class Bnp(PixelAnalysis):
         """Return what is settled before sampling."""
         return setup.record()
 
+    def methods(self) -> str:
+        """Return the analysis in words."""
+        return (
+            "The number of species, their lifetimes and their maps were inferred with the Bayesian "
+            "nonparametric model BNP-FLIM (Fazel et al., ACS Photonics 2023), for a Gaussian point spread "
+            f"function with a standard deviation of {self.psf_sd_um:g} µm. The posterior was sampled by "
+            f"Hamiltonian Monte Carlo in {self.chains} chains (seed {self.seed})."
+        )
+
     def plot(self, maps: xr.Dataset, title: str = "") -> Figure:
         """Return each species' map, the lifetimes' posteriors and the probability of each count."""
         from flimctl_bnp.plots import overview

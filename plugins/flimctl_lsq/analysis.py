@@ -134,6 +134,12 @@ class Lsq(PixelAnalysis):
             maps |= fret(maps, self.donor_tau_ns)
         return as_maps(setup, maps, fit.status, UNITS) | setup.record()
 
+    def methods(self) -> str:
+        """Return the fit in words."""
+        from flimctl_lsq.wording import sentences
+
+        return " ".join(sentences(self, least_squares=self._least_squares))
+
     def warm_up(self) -> None:
         """Load the kernels for known and for unknown gates."""
         for data in example_decays():

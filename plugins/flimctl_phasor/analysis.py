@@ -63,6 +63,15 @@ class Phasor(PixelAnalysis):
             }
         return variables
 
+    def methods(self) -> str:
+        """Return the analysis in words."""
+        harmonics = " and ".join(map(str, np.atleast_1d(self.harmonic)))
+        size = self.median_size
+        return (
+            f"Phasors were computed at harmonic {harmonics} of the repetition rate, "
+            "and corrected for background and for the response."
+        ) + f" They were smoothed with a median filter of {size} × {size} pixels." * (size > 1)
+
     def warm_up(self) -> None:
         """Load the kernels for known and for unknown gates."""
         for data in example_decays():
