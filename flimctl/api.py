@@ -54,7 +54,9 @@ if TYPE_CHECKING:
     from flimctl.io.t3.decoder import T3Histogram, T3Photons
     from flimctl.io.t3.frames import read_frames
     from flimctl.io.t3.scan import RecordFormat, T3Scan
+    from flimctl.plots.sheet import new_figure
     from flimctl.profile import installed_profiles, load_profile
+    from flimctl.progress import progress_bar
     from flimctl.store.opening import open_store
 
 # These load Ophyd or Tiled, which an analysis must not have to wait for.
@@ -83,7 +85,9 @@ _LAZY = {
     "check_size": "io.reader",
     "installed_profiles": "profile",
     "load_profile": "profile",
+    "new_figure": "plots.sheet",
     "open_store": "store.opening",
+    "progress_bar": "progress",
     "read": "io.read",
     "read_frames": "io.t3.frames",
 }
@@ -160,8 +164,10 @@ __all__ = [
     "lifetime_bound_ns",
     "live_share",
     "load_profile",
+    "new_figure",
     "open_store",
     "open_tally",
+    "progress_bar",
     "read",
     "read_frames",
     "read_photons",

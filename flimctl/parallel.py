@@ -64,9 +64,9 @@ def progress[Item](items: Iterable[Item], total: int, unit: str) -> Iterable[Ite
     """Show a bar for several items, unless this is a worker."""
     if total < 2 or on_worker():
         return items
-    from flimctl.progress import bar
+    from flimctl.progress import progress_bar
 
-    return bar("Analysing", total, unit, iterable=items)
+    return progress_bar("Analysing", total, unit, iterable=items)
 
 
 def _submitted(client: Any, function: Callable[[Any], object], piece: Piece) -> Any:

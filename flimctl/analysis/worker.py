@@ -17,7 +17,7 @@ import traceback
 from typing import Any, BinaryIO
 
 import cloudpickle
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from flimctl.errors import AnalysisError
 from flimctl.processes import ending, start_module

@@ -9,7 +9,7 @@ from flimctl.analysis.checking import naming
 from flimctl.cli.job import Job
 from flimctl.errors import FlimctlError
 from flimctl.extensions import explained, in_brief
-from flimctl.progress import bar
+from flimctl.progress import progress_bar
 
 _NAMED_FAILURES = 5
 
@@ -21,7 +21,7 @@ class Batch:
         self._sources = sources
         self._failed: list[str] = []
         self._skipped = 0
-        self._bar = bar("Sources", sources, "source", disable=sources < 2 or None)
+        self._bar = progress_bar("Sources", sources, "source", disable=sources < 2 or None)
 
     @contextlib.contextmanager
     def attempt(self, title: str) -> Iterator[None]:

@@ -14,10 +14,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from tifffile import OmeXml, TiffWriter
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from flimctl.errors import InputError
 from flimctl.io.layers import layers, map_names, places, plain, sizes_of
+from flimctl.progress import progress_bar
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _LETTERS: dict[Hashable, str] = {"harmonic": "Q", "time": "T", "z": "Z", "channel": "C", "position": "R"}
@@ -166,7 +167,7 @@ def _write(path: Path, series: list[_Series], ome: ElementTree.Element) -> None:
     total = sum(math.prod(one.sizes.values()) * np.dtype(one.dtype).itemsize for one in series)
     with (
         TiffWriter(path, bigtiff=total > 1 << 31, ome=False) as file,
-        tqdm(desc="Exporting", total=total, unit="B", unit_scale=True, delay=2, disable=None) as progress,
+        progress_bar("Exporting", total, "B", unit_scale=True) as progress,
     ):
         for one in series:
             *outer, rows, columns = one.sizes.values()

@@ -12,13 +12,13 @@ import numpy as np
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 from zarr.codecs import BloscCodec
 
 from flimctl.errors import InputError
 from flimctl.io.atomic import writing
 from flimctl.io.layers import layer_numbers, layers, map_names, places, plain, sizes_of
 from flimctl.model.status import Status
+from flimctl.progress import progress_bar
 
 BLOCK_PX = 1024
 _WELL = re.compile(r"([A-Z]+)(\d+)")
@@ -62,7 +62,7 @@ def write_maps(path: Path, maps: xr.Dataset) -> None:
         group.attrs["ome"] = {"version": "0.5", "bioformats2raw.layout": 3}
         group.create_group("OME", attributes={"ome": {"version": "0.5", "series": paths}})
     group.attrs["flimctl"] = {"positions": paths}
-    for at, name in enumerate(tqdm(paths, "Exporting", unit="position", delay=2, disable=None)):
+    for at, name in enumerate(progress_bar("Exporting", None, "position", iterable=paths)):
         part = maps.isel(position=at)
         _write(group.create_group(name), part, _blocks(part))
 
@@ -87,7 +87,7 @@ def _blocks(maps: xr.Dataset) -> Iterator[Block]:
     images = maps[map_names(maps)].transpose(..., "y", "x")
     starts = itertools.product(*(range(0, maps.sizes[dim], BLOCK_PX) for dim in ("y", "x")))
     work = list(itertools.product(places(sizes_of(maps, "time", "z")), starts))
-    for plane, (top, left) in tqdm(work, "Exporting", unit="block", delay=2, disable=None, leave=None):
+    for plane, (top, left) in progress_bar("Exporting", None, "block", iterable=work):
         region = {"y": slice(top, top + BLOCK_PX), "x": slice(left, left + BLOCK_PX)}
         block = images.isel(region).isel(plane, missing_dims="ignore").compute()
         yield Block(plane, region, {name: values.values for name, values in block.data_vars.items()})

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import xarray as xr
-from tqdm.auto import tqdm
 
 from flimctl.errors import InputError
 from flimctl.io.layers import places, sizes_of
 from flimctl.model.decays import DIMS
 from flimctl.model.status import Status
+from flimctl.progress import progress_bar
 
 MAX_ROWS = 10_000_000
 _MAX_COLUMNS_EACH = 100
@@ -68,7 +68,7 @@ def rows_of(maps: xr.Dataset) -> Iterator[pd.DataFrame]:
     wide = wide.assign_coords({dim: wide[dim].values for dim in wide.dims})
     inner = list(sizes_of(wide, "y", "x", "delay"))
     outer = {dim: size for dim, size in sizes_of(wide, *DIMS).items() if dim not in inner}
-    for place in tqdm(places(outer), "Exporting", unit="image", delay=2, disable=None):
+    for place in progress_bar("Exporting", None, "image", iterable=places(outer)):
         image = wide.isel(place).compute()
         table = image.to_dataframe(inner) if inner else image.expand_dims("row").to_dataframe()
         labels = [name for name in image.coords if name not in (*outer, *inner)]

@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
-from tqdm.auto import tqdm
 
 from flimctl.errors import InputError, validated
 from flimctl.io.atomic import check_unused
@@ -20,6 +19,7 @@ from flimctl.io.ome_zarr import BLOCK_PX, Block, open_ome_zarr, write_ome_zarr
 from flimctl.model.status import Status
 from flimctl.mosaic.blending import blend
 from flimctl.mosaic.tiles import Plane, Tiles
+from flimctl.progress import progress_bar
 
 MAX_MEMORY_BYTES = 2e9
 MAX_SIDE_PX = 1 << 20
@@ -160,7 +160,7 @@ def _blocks(tiles: Tiles, corners: NDArray[np.intp], frame: xr.Dataset) -> Itera
             low, high = own[number] // BLOCK_PX, (own[number] + tiles.shape - 1) // BLOCK_PX
             for step in np.ndindex(*high - low + 1):
                 reaching[tuple((low + step) * BLOCK_PX)].append(number)
-        for start in tqdm(sorted(reaching), "Stitching", unit="block", delay=2, disable=None):
+        for start in progress_bar("Stitching", None, "block", iterable=sorted(reaching)):
             stop = np.minimum(np.add(start, BLOCK_PX), size)
             parts = ((tile(number), own[number] - start) for number in reaching[start])
             region = dict(zip(("y", "x"), map(slice, start, stop, strict=True), strict=True))

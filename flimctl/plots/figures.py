@@ -16,6 +16,7 @@ from flimctl.plots.curves import Fitted
 from flimctl.plots.layers import Layers, check_limits, layers_of, light_of, main_name, one_image
 from flimctl.plots.measured import Measured, analysis_of, as_image
 from flimctl.plots.panels import draw_decay, draw_histogram, draw_map, draw_phasors
+from flimctl.plots.sheet import new_figure
 
 
 def lifetime_map(
@@ -43,7 +44,7 @@ def lifetime_map(
     """
     layer, light, limits = _shown(layers_of(one_image(maps)), variable, limits)
     aspect = float(np.clip(layer.shape[0] / layer.shape[1], 0.25, 0.9))
-    axes = _figure(9, 0.5 + 8 * aspect, title).subplots()
+    axes = new_figure(9, 0.5 + 8 * aspect, title).subplots()
     draw_map(axes, layer, light if weighted else np.ones_like(light), limits, maps.attrs.get("pixel_um"))
     return _figure_of(axes)
 
@@ -52,7 +53,7 @@ def histogram(
     maps: xr.Dataset, variable: str | None = None, *, limits: Limits | None = None, title: str = ""
 ) -> Figure:
     """Return the photons at each lifetime, in the colours of `lifetime_map`, whose arguments it takes."""
-    axes = _figure(6, 4, title).subplots()
+    axes = new_figure(6, 4, title).subplots()
     draw_histogram(axes, *_shown(layers_of(one_image(maps)), variable, limits))
     return _figure_of(axes)
 
@@ -62,7 +63,7 @@ def phasor_plot(maps: xr.Dataset, *, title: str = "") -> Figure:
     if not isinstance(maps, xr.Dataset) or not {"g", "s", "harmonic"} <= set(maps.variables):
         raise InputError("This is not a result of 'phasor'. Make one with flimctl.analyze(data, 'phasor').")
     first = maps.isel(harmonic=0, missing_dims="ignore")
-    axes = _figure(6.5, 4.7, title).subplots()
+    axes = new_figure(6.5, 4.7, title).subplots()
     period_ns = maps.attrs["period_ns"] / int(first["harmonic"])
     draw_phasors(axes, np.atleast_1d(first["g"]), np.atleast_1d(first["s"]), period_ns)
     return _figure_of(axes)
@@ -102,7 +103,7 @@ def decay_plot(
         raise InputError("Give either pixel or region.")
     else:
         (fitted, index), place = _pixel(measured, pixel), "Pixel ({}, {})".format(*pixel)
-    figure = _figure(6.5, 4.8, _decay_title(measured, place) if title is None else title)
+    figure = new_figure(6.5, 4.8, _decay_title(measured, place) if title is None else title)
     _draw_fit(figure, fitted, index)
     return figure
 
@@ -119,7 +120,7 @@ def overview(
     layer, light, limits = _shown(measured.layers if measured else layers_of(maps), None, None)
     phasors = measured.phasors() if measured else {}
     aspect = float(np.clip(layer.shape[0] / layer.shape[1], 0.3, 0.62)) * (min(layer.shape) > 1)
-    figure = _figure(12, 3.9 + 10.4 * aspect, title)
+    figure = new_figure(12, 3.9 + 10.4 * aspect, title)
     grid = figure.add_gridspec(2, height_ratios=[10.4 * aspect + 1e-3, 3.5])
     if aspect:
         draw_map(figure.add_subfigure(grid[0]).subplots(), layer, light, limits, maps.attrs.get("pixel_um"))
@@ -140,13 +141,6 @@ def overview(
         place = f"Pixel ({row}, {column})" if layer.size > 1 else "Decay"
         upper = _draw_fit(next(panels), *_pixel(measured, (row, column)))
         upper.set_title(_decay_title(measured, place), size=10)
-    return figure
-
-
-def _figure(width: float, height: float, title: str) -> Figure:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    if title:
-        figure.suptitle(title, parse_math=False)
     return figure
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from flimctl.errors import InputError, suggest
 from flimctl.model.wells import letters_of, on_plate, plate_shape, wells_of
 from flimctl.plots.colours import COLOURS
+from flimctl.plots.sheet import new_figure
 
 _MOST_LINES = 100
 
@@ -41,7 +42,7 @@ def plate_map(
         raise InputError(f"The plate has {rows} × {columns} wells. Give up to {_MOST_LINES} each way.")
     places = np.reshape([on_plate(well, (rows, columns)) for well in listed], (-1, 2))
 
-    figure = Figure(figsize=(10, 0.9 + 8.3 * min(rows / columns, 1)), layout="constrained")
+    figure = new_figure(10, 0.9 + 8.3 * min(rows / columns, 1))
     axes = figure.subplots()
     values = np.ma.masked_invalid(table[column].to_numpy(float, na_value=np.nan))
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from flimctl.analysis.checking import picture_by
+from flimctl.errors import FlimctlWarning
 from flimctl.plots import phasors
 from flimctl.plots.colours import full_light, usual_limits
 from flimctl.plots.layers import Layers, factor_for, flattened, label_of, light_of, main_name, reduced
@@ -163,8 +165,13 @@ def _statuses(attrs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _own_picture(measured: Measured) -> str | None:
-    if not (figure := measured.analysis and picture_by(measured.analysis, measured.maps)):
-        return None
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
+    try:
+        if not (figure := measured.analysis and picture_by(measured.analysis, measured.maps)):
+            return None
+        figure.savefig(picture, format="png", dpi=100)
+    except Exception as error:
+        name = measured.maps.attrs.get("analysis")
+        warnings.warn(f"The report lacks the plot of {name!r}: {error!r}", FlimctlWarning, stacklevel=2)
+        return None
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

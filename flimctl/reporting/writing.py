@@ -21,7 +21,7 @@ from flimctl.model.decays import Decays
 from flimctl.plots import colours, phasors
 from flimctl.plots.layers import STACK_DIMS, one_image
 from flimctl.plots.measured import Measured, analysis_of, as_image
-from flimctl.progress import bar
+from flimctl.progress import progress_bar
 from flimctl.reporting.facts import tables
 from flimctl.reporting.methods import paragraph
 from flimctl.reporting.selection import Place, Selection
@@ -143,7 +143,7 @@ def _views(data: Decays, maps: xr.Dataset, analysis: Analysis | None, selection:
     if not planned:
         raise InputError("None of these images was taken, so there is nothing to report.")
     room = Room(sum(len(images) for _, images in planned))
-    with bar("Report", room.images, "image") as progress:
+    with progress_bar("Report", room.images, "image") as progress:
 
         def load(place: Place) -> Measured:
             own = one_image(maps.isel(place, missing_dims="ignore"))

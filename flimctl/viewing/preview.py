@@ -47,9 +47,8 @@ def preview(
 
     def looks() -> MsgGenerator[None]:
         nonlocal latest
-        began, had_window = time.monotonic(), False
-        while time.monotonic() < began + duration_s and (screen.has_window or not had_window):
-            had_window = screen.has_window
+        began = time.monotonic()
+        while not screen.is_unseen and (latest is None or time.monotonic() < began + duration_s):
             yield from bps.checkpoint()
             yield from awaited(bps.trigger, chosen.snapshot)
             if (image := chosen.snapshot.image) is not None:

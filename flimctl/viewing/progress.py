@@ -8,7 +8,7 @@ from bluesky import RunEngine
 from bluesky.utils import Msg
 
 from flimctl.plans.acquisition import IMAGE_KEY
-from flimctl.progress import TICK_S, bar
+from flimctl.progress import TICK_S, progress_bar
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
 _NEARLY = 0.99
@@ -55,7 +55,7 @@ class RunProgress:
         self._primary = set()
         self._last_keys = [f"{name}_last" for name in start.get("detectors", ())]
         shape = _FORMAT if self._total else "{desc} {elapsed}"
-        shown = bar("", self._total, "image", bar_format=shape, miniters=0, smoothing=0)
+        shown = progress_bar("", self._total, "image", bar_format=shape, miniters=0, smoothing=0)
         if not shown.disable:
             self._bar = shown
             threading.Thread(target=self._tick, args=(shown,), name="Progress", daemon=True).start()

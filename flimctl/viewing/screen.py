@@ -53,6 +53,11 @@ class Screen:
         self._thread = threading.Thread(target=self._run, name="Viewing", daemon=True)
         self._thread.start()
 
+    @property
+    def is_unseen(self) -> bool:
+        """Whether a picture has been drawn that has nowhere to appear."""
+        return bool(self.shown) and not (self.has_window or self._file or self._output)
+
     def begin(self) -> None:
         """Start anew: in the notebook's present cell, or in a window even if the last was closed."""
         with self._changed:

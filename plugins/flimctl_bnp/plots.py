@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure, SubFigure
 
-from flimctl.api import InputError, Status
+from flimctl.api import InputError, Status, new_figure
 
 
 def species_maps(maps: xr.Dataset, title: str = "") -> Figure:
@@ -40,7 +40,7 @@ def _found(maps: xr.Dataset) -> xr.Dataset:
 
 
 def _figure(maps: xr.Dataset, title: str, height: float) -> Figure:
-    figure = Figure(figsize=(12, height), layout="constrained")
+    figure = new_figure(12, height)
     doubtful = bool((maps["status"] == Status.NOT_CONVERGED).any())
     figure.suptitle(
         f"{title}{' (NOT CONVERGED)' * doubtful}", parse_math=False, color="red" if doubtful else "black"

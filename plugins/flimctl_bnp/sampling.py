@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 
+from flimctl.api import progress_bar
 from flimctl.api import vector as v
 from flimctl_bnp.checkpoint import Checkpoint
 from flimctl_bnp.diagnostics import MAX_RHAT, MIN_ESS, rhat_and_ess
@@ -73,9 +73,7 @@ class Sampler:
         if (saved := self._checkpoint.census()) is not None and saved.rhat < MAX_RHAT:
             return saved
         searchers = [Searcher(problem, range_ns, random) for random in self._search_seeds]
-        with tqdm(
-            desc="Counting species", total=_FEWEST_SEARCH_SWEEPS, unit="sweep", delay=2, disable=None
-        ) as bar:
+        with progress_bar("Counting species", _FEWEST_SEARCH_SWEEPS, "sweep") as bar:
             while True:
                 bar.update(_advance(searchers, _CHECK_EVERY // 2))
                 sweeps, is_late = searchers[0].sweeps, self._spent() > _SEARCH_SHARE
@@ -99,9 +97,7 @@ class Sampler:
         saved_at = time.monotonic()
         # Rounds of a few seconds, so that the clock and Ctrl-C are heard.
         round_sweeps = 1 if problem.knots > 3000 else 10
-        with tqdm(
-            desc="Sampling maps", initial=refiners[0].sweeps, unit="sweep", delay=2, disable=None
-        ) as bar:
+        with progress_bar("Sampling maps", None, "sweep", initial=refiners[0].sweeps) as bar:
             while True:
                 outcome, draws = Outcome(census, refiners), refiners[0].sweeps - WARM_UP
                 if draws > _CHECK_EVERY and draws % _CHECK_EVERY == 0:

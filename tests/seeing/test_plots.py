@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from IPython.core.formatters import DisplayFormatter
 from matplotlib.text import Text
 from scenes import G30, GATE, IRF, T256, noisy, skewed_gates
 from skimage.color import deltaE_ciede2000, rgb2lab
@@ -54,6 +55,10 @@ def test_a_map_shows_lifetime_as_colour_and_photons_as_brightness():
     lab = rgb2lab(colours(np.linspace(0, 1, 18))[:, :3])
     assert np.diff(lab[:, 0]).min() > 0.6 * np.diff(lab[:, 0]).max()
     assert deltaE_ciede2000(lab[1:], lab[:-1]).min() > 3
+
+
+def test_a_figure_shows_in_a_notebook(maps):
+    assert "image/png" in DisplayFormatter().format(plots.histogram(maps))[0]
 
 
 def test_the_histogram_counts_photons(maps):
