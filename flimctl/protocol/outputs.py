@@ -18,6 +18,7 @@ from flimctl.analysis.pixelwise import PixelAnalysis
 from flimctl.errors import FlimctlError, FlimctlWarning, InputError
 from flimctl.io.atomic import writing
 from flimctl.io.export import export
+from flimctl.progress import progress_bar
 from flimctl.protocol.itinerary import Itinerary
 from flimctl.protocol.tables import labelled, region_rows, well_sums, well_table
 from flimctl.store.reading import locate, whole_run
@@ -93,7 +94,7 @@ class Outputs:
     def _timed[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield each image's item, and count the usual time of one: the first also loads libraries."""
         times_s, began = [], time.monotonic()
-        for item in items:
+        for item in progress_bar("Tables", self._itinerary.images, "image", iterable=items):
             yield item
             times_s.append(time.monotonic() - began)
             began = time.monotonic()
