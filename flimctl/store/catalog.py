@@ -145,8 +145,15 @@ def _identity(folder: Folder) -> int | None:
     return catalog.stat().st_ino if catalog.exists() else None
 
 
-def tree_of(folder: Folder, databases: Path) -> Any:
-    """Return what a Tiled server needs to serve a store whose catalogue is in `databases`."""
+class _Applied(dict[Any, Any]):
+    """Overrides that FastAPI takes for none. With any, it inspects every dependency again in each request."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def tiled_application(folder: Folder, databases: Path, authentication: Any = None) -> Any:
+    """Return Tiled's server for a store whose catalogue is in `databases`."""
     try:
         for name in DATABASES:
             with contextlib.closing(sqlite3.connect(databases / name)) as db:
@@ -161,12 +168,17 @@ def tree_of(folder: Folder, databases: Path) -> Any:
         readable_storage=[uri_of(folder.root)],
     )
     follow(folder.root, databases)
-    return tree
+    application = build_app(tree, authentication)
+    # Its only override fills in the settings that the original returns, so one call is enough.
+    for override in application.dependency_overrides.values():
+        override()
+    application.dependency_overrides = _Applied(application.dependency_overrides)
+    return application
 
 
 def _serve(folder: Folder, databases: Path, resources: contextlib.ExitStack) -> Any:
     """Return a client of a Tiled server that runs in this process and has no socket."""
-    context = Context.from_app(build_app(tree_of(folder, databases)), show_progress=False)
+    context = Context.from_app(tiled_application(folder, databases), show_progress=False)
     resources.callback(context.close)
     context.http_client.headers["accept-encoding"] = "identity"
     root = from_context(context)

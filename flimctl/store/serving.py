@@ -9,9 +9,8 @@ from typing import Any
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from tiled.config import Authentication
-from tiled.server.app import build_app
 
-from flimctl.store.catalog import Store, tree_of
+from flimctl.store.catalog import Store, tiled_application
 from flimctl.store.folder import Folder
 
 type Application = Callable[[Any, Any, Any], Awaitable[None]]
@@ -24,7 +23,7 @@ def application(folder: Folder, *, read_key: str, write_key: str) -> Application
     """Return Tiled's application for a store, which a Session on this computer may be writing too."""
     # Opening it tidies up after a crash or a move.
     Store.open(folder.root, create=True).release()
-    tiled = build_app(tree_of(folder, folder.root), Authentication(single_user_api_key=write_key))
+    tiled = tiled_application(folder, folder.root, Authentication(single_user_api_key=write_key))
     turn = asyncio.Lock()
 
     def carries(scope: Any, key: str) -> bool:
