@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _INCHES, _DPI = (11, 7.6), 90
-_NICENESS = 5
+_NICENESS = 19
 
 
 class Scene(Protocol):
@@ -39,15 +39,16 @@ class Easel:
         self._window: Figure | None = None
 
     def start(self) -> None:
-        """Get ready for the first picture, and from then on give way to acquisition and analyses."""
+        """Give way to acquisition and analyses, and get ready for the first picture."""
+        # On Linux this holds only for threads that start later.
+        if hasattr(os, "nice"):
+            os.nice(_NICENESS)
         self._scene.start()
         if self._wants_window:
             from matplotlib import pyplot
 
             self._wants_window = pyplot.figure().canvas.required_interactive_framework is not None
             pyplot.close()
-        if hasattr(os, "nice"):
-            os.nice(_NICENESS)
 
     def __call__(self, request: tuple[Any, ...]) -> Frame:
         png = getattr(self, request[0])(*request[1:])

@@ -76,9 +76,12 @@ class Lifetimes:
         self._latest: Image | None = None
 
     def start(self) -> None:
-        """Load the kernels and Matplotlib."""
+        """Load the kernels and Matplotlib, and leave the other cores to the run."""
+        import numba
+
         import flimctl.plots.panels  # noqa: F401
 
+        numba.config.NUMBA_NUM_THREADS = 1
         self._analysis.warm_up()
         configure("phasor").warm_up()
 

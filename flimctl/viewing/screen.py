@@ -18,11 +18,13 @@ from flimctl.viewing.easel import Easel, Frame, Scene
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_S = 600
-_RESPOND_S, _LONGEST_BATCH_S = 0.05, 2.0
+_RESPOND_S, _LONGEST_BATCH_S, _LONGEST_REST_S = 0.05, 2.0, 3.0
 
 
 class Screen:
     """A notebook's output, or else a window; and a PNG file if one is named.
+
+    After each picture it rests for `rest` times as long as that took, unless somebody waits.
 
     Attributes
     ----------
@@ -34,7 +36,8 @@ class Screen:
         Whether a window is open.
     """
 
-    def __init__(self, scene: Scene, file: str | os.PathLike[str] | None) -> None:
+    def __init__(self, scene: Scene, file: str | os.PathLike[str] | None, *, rest: float = 0) -> None:
+        self._rest, self._rested_at = rest, 0.0
         self._file = Path(file).absolute() if file else None
         if self._file and not (self._file.suffix.lower() == ".png" and self._file.parent.is_dir()):
             raise InputError(f"file is {file}. Give a name that ends in .png, in a folder that exists.")
@@ -43,7 +46,7 @@ class Screen:
         except Exception as error:
             raise InputError(f"The view's analysis cannot be sent to another process: {error}.") from error
         self.png: bytes | None = None
-        self.shown = self.dropped = 0
+        self.shown = self.dropped = self._waiters = 0
         self.has_window = False
         self._pending: dict[Hashable, Callable[[], object]] = {}
         self._changed = threading.Condition()
@@ -80,7 +83,12 @@ class Screen:
     def wait(self) -> None:
         """Wait until the process has started, and all that was offered is drawn."""
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or not (self._busy or self._pending))
+            self._waiters += 1
+            self._changed.notify_all()
+            try:
+                self._changed.wait_for(lambda: self._closed or not (self._busy or self._pending))
+            finally:
+                self._waiters -= 1
 
     def close(self) -> None:
         """End the process and its window at once."""
@@ -104,20 +112,24 @@ class Screen:
                     break
             if taken and self._attempt(self._draw):
                 self.shown += taken
+                now = time.monotonic()
+                self._rested_at = now + min(self._rest * (now - began), _LONGEST_REST_S)
             elif self.has_window:
                 self._attempt(self._ask, "respond")
         if self._worker:
             self._worker.close()
 
     def _next(self) -> list[Hashable] | None:
+        def is_due() -> bool:
+            return bool(self._pending and (self._waiters or time.monotonic() >= self._rested_at))
+
         with self._changed:
             self._busy = False
             self._changed.notify_all()
-            self._changed.wait_for(
-                lambda: self._pending or self._closed, _RESPOND_S if self.has_window else None
-            )
-            self._busy = bool(self._pending)
-            return None if self._closed else list(self._pending)
+            timeout_s = _RESPOND_S if self.has_window or time.monotonic() < self._rested_at else None
+            self._changed.wait_for(lambda: is_due() or self._closed, timeout_s)
+            self._busy = is_due()
+            return None if self._closed else list(self._pending) * self._busy
 
     def _attempt(self, action: Callable[..., object], *arguments: object) -> bool:
         try:

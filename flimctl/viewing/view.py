@@ -19,6 +19,9 @@ from flimctl.viewing.screen import Screen
 
 logger = logging.getLogger(__name__)
 
+# Cores share their caches and often their units, so a low priority alone still slows a run.
+_REST = 1.5
+
 
 class LiveView:
     """Shows each run's lifetime map, histogram, phasor plot and count rate. Subscribe it to a RunEngine.
@@ -51,7 +54,7 @@ class LiveView:
     ) -> None:
         check_limits(limits)
         live = configure(analysis, **settings).for_live_runs()
-        self._screen = Screen(Lifetimes(live, variable, limits, channel), file)
+        self._screen = Screen(Lifetimes(live, variable, limits, channel), file, rest=_REST)
         self._channel, self._following = channel, Following(self._offer)
         self._run: Run | None = None
         self._uids: set[str] = set()
