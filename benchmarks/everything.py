@@ -34,7 +34,7 @@ STACK = {"step_ns": 12.5 / 256, "period_ns": 12.5, "kind": "tcspc"}
 
 
 def best_ms(work: Callable[[], object]) -> float:
-    """Return the best of up to ten calls, fewer if they are slow. One of under a second is a warm-up."""
+    """Return the best of two to eleven calls, the fewer the slower they are."""
     first_s = best_seconds(work, 1)[0]
     return 1e3 * min(first_s, best_seconds(work, int(np.clip(0.4 / first_s, 1, 10)))[0])
 
@@ -190,7 +190,7 @@ def reading_ms(path: Path, keywords: dict[str, object]) -> float:
 
 
 def readers() -> None:
-    heading("Reader", "One decay", "Usual", "Peer", "Floor", "Ten times", "Ratio")
+    heading("Reader", "Smallest", "Usual", "Peer", "Floor", "Ten times", "Ratio")
     thinned = np.random.default_rng(0).binomial(case("T256", (128, 256)).data.counts, 0.02).astype(np.uint16)
     # Name: the file, the lines of its usual image, the writer, the keywords and the peer.
     formats = {
