@@ -3,6 +3,7 @@
 import argparse
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -85,6 +86,13 @@ def dry_run(folder: Path) -> None:
         print(f"Dry run, {name}: {told:.0f} for a real {real:.0f}, {told / real - 1:+.1%} (target 10 %)")
 
 
+def picture(folder: Path) -> None:
+    """Draw the manual's heat map."""
+    prepare(folder, "96, 96", speed="1e12")
+    command(folder, "run plate.yaml --out out")
+    shutil.copy(folder / "out" / "lsq-plate.png", Path(__file__).parents[1] / "docs" / "images" / "plate.png")
+
+
 def kills(folder: Path) -> None:
     prepare(folder, "64, 64", exposure_s=0.01)
     rng, log = random.Random(1), folder / "out" / "log.txt"
@@ -121,11 +129,11 @@ def kills(folder: Path) -> None:
 
 
 def main(argv: Sequence[str] = ()) -> None:
-    parts = {part.__name__: part for part in (gaps, dry_run, kills)}
+    parts = {part.__name__: part for part in (gaps, dry_run, kills, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts)
     with tempfile.TemporaryDirectory() as folder:
-        for name in parser.parse_args(argv).parts or parts:
+        for name in parser.parse_args(argv).parts or list(parts)[:-1]:
             parts[name](Path(folder, name))
 
 
