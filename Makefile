@@ -1,7 +1,8 @@
 # uv finds or fetches the Python of .python-version. Where it is missing, it goes into .uv.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
-INSTALL := $(UV) pip install --compile-bytecode --quiet --python .venv --constraints constraints.txt
+BYTECODE ?= --compile-bytecode
+INSTALL := $(UV) pip install $(BYTECODE) --quiet --python .venv --constraints constraints.txt
 
 .PHONY: demo test lint benchmark reference constraints
 
@@ -9,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/flimctl demo
 
 test: .venv/trainable
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -1,16 +1,20 @@
 """Working through lazy data a piece at a time: on the active Dask cluster, or else in this process."""
 
+import contextlib
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from flimctl.errors import FlimctlError
+
 if TYPE_CHECKING:
     import xarray as xr
 
 # Enough that no worker waits for its next piece, and few enough that results do not pile up.
 _PIECES_PER_THREAD = 3
+_RESTART_S = 30
 
 
 class Piece(Protocol):
@@ -47,17 +51,33 @@ def each[Result](tasks: Iterable[tuple[Callable[[Any], Result], Piece]]) -> Iter
         for function, piece in tasks:
             if client is None or piece.counts.chunks is None:
                 while pending:
-                    yield pending.popleft().result()
+                    yield _result(client, pending.popleft())
                 yield function(piece.load())
                 continue
             pending.append(_submitted(client, function, piece))
             while len(pending) > _PIECES_PER_THREAD * max(sum(client.nthreads().values()), 1):
-                yield pending.popleft().result()
+                yield _result(client, pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result(client, pending.popleft())
     finally:
         if pending:
             client.cancel(list(pending))
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Wait for a piece. Workers may join any other cluster, but one on this computer can die for good."""
+    from distributed import LocalCluster, wait
+
+    was_empty = False
+    while True:
+        with contextlib.suppress(TimeoutError):
+            wait([future], timeout=_RESTART_S)
+        if future.done():
+            return future.result()
+        is_empty = isinstance(client.cluster, LocalCluster) and not client.nthreads()
+        if was_empty and is_empty:
+            raise FlimctlError("The cluster has lost all of its workers. Start it again, and rerun this.")
+        was_empty = is_empty
 
 
 def progress[Item](items: Iterable[Item], total: int, unit: str) -> Iterable[Item]:

@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,13 +14,22 @@ def examples(page):
     return "".join(re.findall(r"^```python\n(.*?)^```", PAGES[page].read_text("utf-8"), re.M | re.S))
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)))
-def test_the_examples_run_as_a_script(page, tmp_path):
-    (tmp_path / "example.py").write_text(examples(page), "utf-8")
+def test_the_readmes_example_runs_as_a_script(tmp_path):
+    (tmp_path / "example.py").write_text(examples("README.md"), "utf-8")
     run = subprocess.run(
         [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )
     assert run.returncode == 0, run.stderr
+    assert 0.5 < float(run.stdout.split()[0]) < 5
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "README.md"])
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text(examples(page), "utf-8")
+    # They hold assertions of their own.
+    runpy.run_path("example.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES)

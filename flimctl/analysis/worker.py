@@ -108,6 +108,7 @@ def _serve() -> None:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     held: Any = None
+    gc.disable()
     while True:
         request = requests.get()
         answer, failure = pickle.dumps(None), None
@@ -115,8 +116,9 @@ def _serve() -> None:
             if held is None:
                 held = pickle.loads(request)
                 held.start()
-                # Otherwise a collection now and then walks all that was imported, and delays one answer.
+                # Otherwise collections would walk all that is imported, and delay the start and some answers.
                 gc.freeze()
+                gc.enable()
             else:
                 answer = cloudpickle.dumps(held(pickle.loads(request)))
         except BaseException as error:

@@ -19,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Collecting the libraries' objects one by one would delay the exit by half a second.
         atexit.register(gc.freeze)
+        # And collecting while they load would delay the start by as much.
+        gc.set_threshold(100_000)
     try:
         # --help may import a plugin.
         with isolating(_IMPORT_TIMEOUT_S):

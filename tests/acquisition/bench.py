@@ -20,7 +20,9 @@ SMALL = {"camera": {"shape": (12, 16), "real_time": False, "seed": 1}}
 REAL_TIME = {"camera": {"shape": (12, 16), "seed": 1}}
 
 PRELUDE = """
-import os, sys, time, flimctl
+import atexit, gc, os, sys, time, flimctl
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 from flimctl.plans import gate_sweep, raster_scan
 s = flimctl.Session({profile!r}, store=sys.argv[1], overrides={overrides!r})
 camera, laser = s.devices.get("camera"), s.devices["laser"]

@@ -224,6 +224,7 @@ def test_sweeps_are_synced_before_their_plan_ends_but_none_waits(devices, engine
 def test_a_scan_reads_while_it_grows_and_after_its_process_is_killed(tmp_path):
     body = f"""
         laser.power_percent.put(1)
+        s.RE.subscribe(lambda name, event: event["seq_num"] == 1 and s.db[-1], "event")  # waits for the store
         s.RE.subscribe(lambda name, event: print(event["data"]["tcspc_frames"]), "event")
         s.RE(raster_scan(s.devices["scanner"], s.devices["tcspc"], laser, **{SLOW}, frames=100_000))
     """

@@ -194,6 +194,28 @@ def cluster(two_workers):
         yield two_workers
 
 
+def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(cluster, tmp_path):
+    class Fragile(Analysis):
+        def analyze(self, data):
+            if data.counts.time == 5 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            threads = set()
+            vector.in_threads(lambda *_: time.sleep(1e-3) or threads.add(threading.get_ident()), 8, 1)
+            return xr.Dataset(
+                {"total": data.counts.sum("delay"), "pid": os.getpid(), "threads": len(threads)}
+            )
+
+    data = ramp(12, 1, 4, 4)
+    data = replace(data, counts=data.counts.assign_coords(time=np.arange(12)))
+    maps = flimctl.analyze(lazy(data, time=1), Fragile)
+    assert (tmp_path / "died").exists()
+    xr.testing.assert_equal(maps.total, data.counts.sum("delay"))
+    assert (maps.pid != os.getpid()).all()
+    assert (maps.threads == 1).all()
+    cluster.wait_for_workers(2, timeout=60)
+
+
 def test_a_cluster_gives_the_local_results(cluster):
     first, second = series(camera(), time=2), series(noisy(G30, GATE, 1.5, 3000, 1), channel=2)
     for data, chunks, chosen in [
@@ -242,25 +264,3 @@ def test_the_command_gives_a_cluster_its_files(cluster, tmp_path, monkeypatch, c
     assert "bad failed" in capsys.readouterr().err
     local = flimctl.analyze(flimctl.read(tmp_path / "good.tif", step_ns=0.504, period_ns=40, kind="gated"))
     xr.testing.assert_equal(xr.load_dataset("good-lsq.nc"), local)
-
-
-@pytest.mark.usefixtures("cluster")
-def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(tmp_path):
-    class Fragile(Analysis):
-        def analyze(self, data):
-            if data.counts.time == 5 and not (tmp_path / "died").exists():
-                (tmp_path / "died").touch()
-                os._exit(1)
-            threads = set()
-            vector.in_threads(lambda *_: time.sleep(1e-3) or threads.add(threading.get_ident()), 8, 1)
-            return xr.Dataset(
-                {"total": data.counts.sum("delay"), "pid": os.getpid(), "threads": len(threads)}
-            )
-
-    data = ramp(12, 1, 4, 4)
-    data = replace(data, counts=data.counts.assign_coords(time=np.arange(12)))
-    maps = flimctl.analyze(lazy(data, time=1), Fragile)
-    assert (tmp_path / "died").exists()
-    xr.testing.assert_equal(maps.total, data.counts.sum("delay"))
-    assert (maps.pid != os.getpid()).all()
-    assert (maps.threads == 1).all()

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -97,7 +98,10 @@ def test_each_failure_is_one_line_that_names_the_plugin_and_costs_one_file(cells
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
-def test_ctrl_c_names_the_plugin_that_was_running(cells, capsys):
+def test_ctrl_c_names_the_plugin_that_was_running(cells, capsys, request):
+    # A test runner in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     shutil.copy(cells, "interrupt.ptu")
     assert main(["export", "interrupt.ptu", "maps.nc", "--with", "moody"]) == 130
     assert capsys.readouterr().err == "flimctl: interrupted while the analysis 'moody' ran\n"
