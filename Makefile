@@ -4,13 +4,16 @@ BIN := .venv/bin
 BYTECODE ?= --compile-bytecode
 INSTALL := $(UV) pip install $(BYTECODE) --quiet --python .venv --constraints constraints.txt
 
-.PHONY: demo test lint benchmark reference constraints
+.PHONY: demo test test-slow lint benchmark reference constraints
 
 demo: .venv/installed
 	$(BIN)/flimctl demo
 
 test: .venv/trainable
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/trainable
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -66,12 +66,13 @@ def each[Result](tasks: Iterable[tuple[Callable[[Any], Result], Piece]]) -> Iter
 
 def _result(client: Any, future: Any) -> Any:
     """Wait for a piece. Workers may join any other cluster, but one on this computer can die for good."""
-    from distributed import LocalCluster, wait
+    from distributed import LocalCluster
 
     was_empty = False
     while True:
         with contextlib.suppress(TimeoutError):
-            wait([future], timeout=_RESTART_S)
+            return future.result(_RESTART_S)
+        # The time-out may have been the plugin's own.
         if future.done():
             return future.result()
         is_empty = isinstance(client.cluster, LocalCluster) and not client.nthreads()

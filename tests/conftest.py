@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Beside another test, the spare threads of BLAS only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The libraries hold millions of objects, which the default would walk again and again.
 gc.set_threshold(100_000)
 

@@ -29,6 +29,11 @@ class Analysis(BaseModel):
     max_sizes: ClassVar[Mapping[str, int]] = {}
     """For dimensions of the result whose size differs between images. Stacks fill the rest with NaN."""
 
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        # A class made in a function would take all of that function's variables to the workers.
+        cls.__pydantic_parent_namespace__ = None
+
     def prepare(self, images: Iterable[Decays]) -> Self:
         """Look over all images of one channel first, and return the analysis to apply to each of them.
 

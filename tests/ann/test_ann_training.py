@@ -80,6 +80,7 @@ def test_a_live_run_gives_the_command_and_then_uses_its_model(tmp_path, cache, c
     assert abs(bright.tau - truth.tau).median() < 0.15
 
 
+@pytest.mark.slow
 def test_a_profile_and_its_data_give_the_same_model_for_one_seed(tmp_path):
     options = {"preset": "paper", "steps": 100, "curves": 8192, "progress": False}
     # The camera moves each gate to a multiple of 36 ps.
@@ -91,6 +92,7 @@ def test_a_profile_and_its_data_give_the_same_model_for_one_seed(tmp_path):
     assert train(data, out=tmp_path / "b.npz", seed=1, **options).digest == first.digest
 
 
+@pytest.mark.slow
 def test_an_analog_camera_with_its_own_gates_and_uneven_exposures(brief_training):
     delay_ns, tau_ns = np.geomspace(20, 7, 20), uniform(1, 4)
     gates = GateResponse(uniform(1.4, 1.6), 4, uniform(9, 9.4))

@@ -30,10 +30,12 @@ def test_three_species_with_their_maps():
 
 
 @pytest.mark.parametrize(("gap_ns", "even", "count"), [(0.8, False, 3), (0.0, False, 2), (0.0, True, 2)])
+@pytest.mark.slow
 def test_it_counts_lifetimes_and_not_maps(gap_ns, even, count):
     assert bnp(strip(0, gap_ns, even=even).data).sizes["species"] == count
 
 
+@pytest.mark.slow
 def test_a_measured_response_with_an_offset_and_background():
     scene = blobs(2, photons=400, side=12, tau_ns=(1.0, 3.5), dark=200, afterpulsing=0.02)
     early = replace(RESPONSE, center_ns=RESPONSE.center_ns - 0.3)

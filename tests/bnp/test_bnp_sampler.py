@@ -41,6 +41,7 @@ def test_slopes_match_finite_differences(species):
 
 
 @pytest.mark.parametrize(("species", "replicates"), [(None, 40), (2, 30)])
+@pytest.mark.slow
 def test_truths_from_the_prior_rank_evenly_among_the_draws(species, replicates):
     found = np.array([ranks(seed, 150, species) for seed in range(replicates)])
     for name, own in zip(QUANTITIES, found.T, strict=True):

@@ -29,6 +29,7 @@ def test_analog_counts_give_the_lifetimes_with_honest_uncertainties(session):
     assert 0.9 < maps["chi2"].median() < 1.1
 
 
+@pytest.mark.slow
 def test_calibrating_and_acquiring_to_a_precision_need_no_change(session):
     camera, laser, stage = (session.devices[name] for name in ("camera", "laser", "stage"))
     dyes = load_profile("sim-widefield").dyes
