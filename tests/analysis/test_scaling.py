@@ -190,7 +190,8 @@ def two_workers():
 
 @pytest.fixture
 def cluster(two_workers):
-    with dask.config.set(scheduler=two_workers):
+    # By name: a worker that restarts is sent the settings, and a client cannot be pickled.
+    with dask.config.set(scheduler="dask.distributed"), two_workers.as_current():
         yield two_workers
 
 
