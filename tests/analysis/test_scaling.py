@@ -214,7 +214,6 @@ def test_a_killed_worker_changes_nothing_and_kernels_keep_to_one_thread(cluster,
     xr.testing.assert_equal(maps.total, data.counts.sum("delay"))
     assert (maps.pid != os.getpid()).all()
     assert (maps.threads == 1).all()
-    cluster.wait_for_workers(2, timeout=60)
 
 
 def test_a_cluster_gives_the_local_results(cluster):
