@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, overload
 
-import numpy as np
 import xarray as xr
 
 from flimctl.analysis.base import Analysis
@@ -16,6 +15,7 @@ from flimctl.analysis.pixelwise import PixelAnalysis
 from flimctl.analysis.provenance import provenance
 from flimctl.analysis.stack import Stack
 from flimctl.errors import AnalysisError, FlimctlWarning
+from flimctl.io.layers import places
 from flimctl.io.read import read
 from flimctl.model.cutting import Region, cut, memory_limit_bytes
 from flimctl.model.decays import Decays
@@ -82,10 +82,6 @@ def _looped(analysis: Analysis, data: Decays) -> Index:
     }
 
 
-def _places(sizes: Index) -> list[Index]:
-    return [dict(zip(sizes, index, strict=True)) for index in np.ndindex(*sizes.values())]
-
-
 def _prepared(analysis: Analysis, sources: list[Decays]) -> Callable[[int], Analysis]:
     """Return the analysis to apply to each channel, by its position."""
 
@@ -93,7 +89,7 @@ def _prepared(analysis: Analysis, sources: list[Decays]) -> Callable[[int], Anal
         chosen = [
             (data, place)
             for data in sources
-            for place in _places(_looped(analysis, data))
+            for place in places(_looped(analysis, data))
             if place.get("channel", 0) == channel
         ]
         for data, place in progress(chosen, len(chosen), "image"):
@@ -142,8 +138,8 @@ def _by_image(channels: list[Analysis], data: Decays) -> tuple[xr.Dataset, Notes
     if not (looped := _looped(channels[0], data)):
         maps = maps_from(channels[0], "analyze", data)
         return maps, _noted({}, maps)
-    stack, places, notes = Stack(looped), _places(looped), []
-    for place in progress(places, len(places), "image"):
+    stack, indices, notes = Stack(looped), places(looped), []
+    for place in progress(indices, len(indices), "image"):
         analysis = channels[place.get("channel", 0)]
         maps = padded(maps_from(analysis, "analyze", data.isel(place)), analysis.max_sizes)
         stack.put(place, maps)
@@ -178,8 +174,8 @@ def _needs_blocks(analysis: Analysis, data: Decays, images: int) -> bool:
 def _by_block(channels: list[Analysis], data: Decays) -> tuple[xr.Dataset, Notes]:
     """Analyse lazy data in blocks of pixels."""
     looped = _looped(channels[0], data)
-    stack, places, notes = None, _places(looped), []
-    for place in progress(places, len(places), "image"):
+    stack, indices, notes = None, places(looped), []
+    for place in progress(indices, len(indices), "image"):
         analysis, image = channels[place.get("channel", 0)], data.isel(place)
         if isinstance(analysis, PixelAnalysis):
             # What is estimated for the whole image is settled first, so every block gets the same.

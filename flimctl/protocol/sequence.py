@@ -198,18 +198,17 @@ def _times_s(document: Document) -> list[float]:
                 )
     try:
         phases: list[Any] = [document.model(place, _TIME_PLANS, _UNUSED) for place in places]
-        plan = useq.MultiPhaseTimePlan(phases=phases)
         is_sound = all(phase.interval.total_seconds() >= 0 and phase.loops > 0 for phase in phases)
         if is_sound and 0 < sum(phase.loops for phase in phases) <= MAX_TIMES:
-            return [0.0, *_later_s(plan)]
+            return [0.0, *_later_s(phases)]
     except ArithmeticError, TypeError:
         pass
     raise document.error(keys, f"Give an interval in seconds, and 1 to {MAX_TIMES:,} loops.")
 
 
-def _later_s(plan: Any) -> list[float]:
+def _later_s(phases: list[Any]) -> list[float]:
     """Return the time points after the first. A phase begins with the last one of the phase before."""
-    steps_s = (phase.interval.total_seconds() for phase in plan.phases for _ in range(phase.loops - 1))
+    steps_s = (phase.interval.total_seconds() for phase in phases for _ in range(phase.loops - 1))
     return list(itertools.accumulate(steps_s))
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from flimctl.analysis.discovery import configure
 from flimctl.analysis.pixelwise import PixelAnalysis
+from flimctl.io.layers import places, sizes_of
 from flimctl.io.spreadsheet import columns_of
 from flimctl.model.decays import Decays
 from flimctl.model.wells import well_of
@@ -20,11 +21,9 @@ from flimctl.regions.table import region_table
 _OUTER = ("time", "position", "z", "channel")
 
 
-def _places(data: xr.Dataset | xr.DataArray, dims: tuple[str, ...]) -> Iterator[dict[Hashable, int]]:
+def _acquired(data: xr.Dataset | xr.DataArray, dims: tuple[str, ...]) -> Iterator[dict[Hashable, int]]:
     """Yield the index of each image that was acquired."""
-    sizes = {dim: data.sizes[dim] for dim in dims if dim in data.dims}
-    for index in np.ndindex(*sizes.values()):
-        place: dict[Hashable, int] = dict(zip(sizes, index, strict=True))
+    for place in places(sizes_of(data, *dims)):
         if "acquired" not in data.coords or data["acquired"].isel(place, missing_dims="ignore").any():
             yield place
 
@@ -43,7 +42,7 @@ def _keys(itinerary: Itinerary, data: Any, place: dict[Hashable, int]) -> dict[s
 
 def well_sums(itinerary: Itinerary, maps: xr.Dataset) -> Iterator[dict[str, Any]]:
     """Yield what `well_table` needs of one image after another."""
-    for place in _places(maps, _OUTER):
+    for place in _acquired(maps, _OUTER):
         yield _keys(itinerary, maps, place) | _sums(maps.isel(place).compute())
 
 
@@ -99,7 +98,7 @@ def _sums(image: xr.Dataset) -> dict[str, float]:
 def labelled(itinerary: Itinerary, data: Decays) -> Iterator[tuple[dict[str, Any], Decays, xr.DataArray]]:
     """Yield each image with the columns that name it, and its regions. Channels share their regions."""
     assert itinerary.protocol.regions
-    for place in _places(data.counts, _OUTER[:3]):
+    for place in _acquired(data.counts, _OUTER[:3]):
         image = data.isel(place).load()
         others = [dim for dim in image.counts.dims if dim not in ("y", "x")]
         labels = label_by_intensity(
